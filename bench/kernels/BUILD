@@ -1,0 +1,17 @@
+cc_binary(
+    name = "kernel_bench",
+    testonly = True,
+    srcs = [
+        "contest.cc",
+        "contest.h",
+        "main.cc",
+        "peer.cc",
+        "peer.h",
+        "timer.cc",
+        "timer.h",
+    ],
+    deps = [
+        "//tests/support:device_matrix",
+        "@conda//:cublas",
+    ],
+)

@@ -1,0 +1,46 @@
+// What the library computes, and on what.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/packed.h"
+#include "tensor/matrix.h"
+
+namespace gemmserve::kernels {
+
+enum class Family : uint8_t { kSm80, kSm90 };
+
+// What the planner knows of a GPU. OpenDevice fills it in; tests may describe any.
+struct Device {
+  Family family = Family::kSm80;
+  bool overlaps_launches = false;  // Has programmatic dependent launch.
+  int sm_count = 0;
+  int shared_bytes = 0;  // The most that one thread block may have.
+  int64_t l2_bytes = 0;
+  double memory_bytes_per_clock = 0;  // Per clock of the SMs.
+};
+
+// B as PackWeights leaves it. Its layout has N rows of depth K, and its type is the one in which the product is taken.
+struct PackedWeights {
+  PackedLayout layout;
+  const std::byte* data = nullptr;
+};
+
+// D = alpha * A * B + beta * C, all in device memory. A is converted to the type of B. No operand is f64 unless B is.
+// With beta = 0, C is ignored. C and D may be the same matrix, and nothing else may overlap D.
+struct Problem {
+  ConstView a;
+  PackedWeights b;
+  ConstView c;
+  View d;
+  double alpha = 1;
+  double beta = 0;
+
+  int m() const { return static_cast<int>(a.rows); }
+  int n() const { return b.layout.rows; }
+  int k() const { return b.layout.depth; }
+  DType type() const { return b.layout.type; }
+};
+
+}  // namespace gemmserve::kernels

@@ -1,0 +1,3 @@
+#include "kernels/sm80/gemm.cuh"
+
+template gemmserve::kernels::Entry gemmserve::kernels::MmaEntry<gemmserve::DType::kF32>(int);

@@ -1,0 +1,3 @@
+#include "kernels/sm90/gemm.cuh"
+
+template gemmserve::kernels::Entry gemmserve::kernels::WgmmaEntry<gemmserve::DType::kF16>(int);

@@ -1,0 +1,75 @@
+// The tile shapes that are compiled. The planner chooses among them, and each kernel's file instantiates them.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "kernels/packed.h"
+
+namespace gemmserve::kernels {
+
+// Shared memory through which one warp's results leave.
+inline constexpr int kWarpStagingBytes = 4096;
+
+// wgmma kernels are compiled for each width. Their height, depth of pipeline and cluster are run-time parameters.
+inline constexpr std::array kWgmmaWidths = {16, 32, 64, 128, 192, 256};
+inline constexpr int kWgmmaMaxStages = 16;
+inline constexpr int kWgmmaBarrierBytes = 1024;  // Swizzled tiles, which follow, are aligned to this.
+
+constexpr std::span<const int> WgmmaWidths(DType type) {
+  if (type == DType::kF64) return {};
+  return std::span<const int>(kWgmmaWidths).first(type == DType::kF32 ? 4 : kWgmmaWidths.size());
+}
+
+constexpr bool WgmmaIsLight(DType type, int width) { return width <= 128 && type != DType::kF32; }
+
+struct MmaTile {
+  int rows;
+  int cols;
+  int warp_rows;
+  int warp_cols;
+  int stages;
+  bool any_layout = false;  // Reads A in either order and at any alignment, so that it need not be packed.
+
+  constexpr int warps() const { return rows / warp_rows * (cols / warp_cols); }
+
+  // An any_layout stage holds A's lines as they are in memory, each with room to start anywhere in its first chunk.
+  constexpr int a_bytes() const {
+    if (!any_layout) return rows * kBlockBytes;
+    return std::max(rows * (kBlockBytes + kChunkBytes), 64 * (rows * 2 + kChunkBytes));
+  }
+  constexpr int plane_bytes() const { return RoundUp(a_bytes(), 1024) + cols * kBlockBytes; }
+  constexpr int shared_bytes(DType type) const {
+    return std::max(stages * Planes(type) * plane_bytes(), warps() * kWarpStagingBytes);
+  }
+};
+
+inline constexpr std::array kMmaTiles16 = {
+    MmaTile{128, 256, 64, 64, 3},      MmaTile{128, 128, 64, 64, 3},     MmaTile{64, 64, 32, 32, 4},
+    MmaTile{16, 32, 16, 8, 8, true},   MmaTile{64, 16, 16, 16, 6, true}, MmaTile{64, 64, 16, 64, 4, true},
+    MmaTile{16, 128, 16, 32, 4, true},
+};
+inline constexpr std::array kMmaTiles32 = {
+    MmaTile{128, 64, 32, 32, 3},
+    MmaTile{64, 64, 32, 32, 3},
+    MmaTile{16, 32, 16, 8, 6},
+};
+inline constexpr std::array kMmaTiles64 = {
+    MmaTile{128, 64, 32, 32, 4},
+    MmaTile{64, 64, 32, 32, 4},
+    MmaTile{16, 32, 16, 8, 8},
+};
+
+constexpr std::span<const MmaTile> MmaTiles(DType type) {
+  if (type == DType::kF32) return kMmaTiles32;
+  if (type == DType::kF64) return kMmaTiles64;
+  return kMmaTiles16;
+}
+
+// FFMA kernels have four warps below each other, each with this many rows of 32 columns.
+inline constexpr std::array kFfmaWarpRows = {4, 16};
+inline constexpr int kFfmaWarps = 4;
+
+}  // namespace gemmserve::kernels

@@ -1,0 +1,135 @@
+#include "kernels/tiling.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/summation.h"
+#include "kernels/tiles.h"
+
+namespace gemmserve::kernels {
+namespace {
+
+// Whether the TMA and cp.async can move the rows of `view` as they are.
+bool HasAlignedRows(const ConstView& view) {
+  return view.row_major() && reinterpret_cast<uintptr_t>(view.data) % kChunkBytes == 0 &&
+         (view.rows == 1 || view.row_stride * SizeOf(view.type) % kChunkBytes == 0);
+}
+
+// What holds for a whole group.
+struct Traits {
+  DType type = DType::kF16;
+  int most_rows = 0;
+  int most_cols = 0;
+  int most_blocks = 1;
+  bool a_has_type = true;
+  bool a_is_aligned = true;
+
+  explicit Traits(std::span<const Problem> group) : type(group[0].type()) {
+    for (const Problem& problem : group) {
+      most_rows = std::max(most_rows, problem.m());
+      most_cols = std::max(most_cols, problem.n());
+      most_blocks = std::max(most_blocks, Summation::Of(problem.b.layout).blocks_per_split);
+      a_has_type &= problem.a.type == type && type != DType::kF32;
+      a_is_aligned &= HasAlignedRows(problem.a);
+    }
+  }
+};
+
+// Fills in the pipeline of a wgmma tiling with the stages that fit `budget`. False if too few do.
+bool FitStages(const Traits& traits, int budget, Tiling& tiling) {
+  constexpr int kStageBytes = 24 << 10;  // Smaller stages spend their time on barriers.
+  const int fixed = (tiling.threads / 32 - 4) * kWarpStagingBytes + kWgmmaBarrierBytes;
+  const int block_bytes = Planes(traits.type) * (tiling.rows + tiling.cols) * kBlockBytes;
+  tiling.blocks_per_stage = std::clamp(kStageBytes / block_bytes, 1, std::min(4, traits.most_blocks));
+  const int stage_bytes = tiling.blocks_per_stage * block_bytes;
+  tiling.stages = std::min(kWgmmaMaxStages, (budget - fixed) / stage_bytes);
+  tiling.shared_bytes = fixed + tiling.stages * stage_bytes;
+  return tiling.stages >= 3;
+}
+
+void AddWgmma(const Device& device, std::span<const Problem> group, const Traits& traits, std::vector<Tiling>& tilings) {
+  const Problem& first = group[0];
+  const bool single = group.size() == 1;
+  const bool plain_output = single && traits.type != DType::kF32 && first.beta == 0 && HasAlignedRows(first.d) &&
+                            Summation::Of(first.b.layout).splits == 1;
+  const std::span<const int> widths = WgmmaWidths(traits.type);
+  const int tallest = RoundUp(std::min(traits.most_rows, 128), 16);
+  for (const int height : {16, 32, 64, 128}) {
+    // Short tiles load little of A, which pays only while the GPU has SMs to spare.
+    if (height >= 2 * tallest || (height < 64 && traits.most_rows > 16 * height)) continue;
+    for (size_t variant = 0; variant < widths.size() && (variant == 0 || widths[variant - 1] < traits.most_cols);
+         ++variant) {
+      Tiling tiling{.kernel = Kernel::kWgmma,
+                    .variant = static_cast<int>(variant),
+                    .rows = std::min(height, tallest),
+                    .cols = widths[variant],
+                    .threads = height == 128 ? 384 : 256,
+                    .packs_a = !(single && traits.a_has_type && traits.a_is_aligned),
+                    .tma_store = plain_output && widths[variant] >= 64};
+      if (height <= 64 && WgmmaIsLight(traits.type, tiling.cols)) {
+        Tiling half = tiling;
+        half.thread_blocks_per_sm = 2;
+        if (FitStages(traits, (device.shared_bytes - 1024) / 2, half)) tilings.push_back(half);
+      }
+      if (!FitStages(traits, device.shared_bytes, tiling)) continue;
+      tilings.push_back(tiling);
+      if (height == 128 && traits.most_rows > 128 && tiling.cols >= 128) {
+        tiling.cluster = 2;
+        tilings.push_back(tiling);
+      }
+    }
+  }
+}
+
+void AddMma(const Device& device, const Traits& traits, std::vector<Tiling>& tilings) {
+  const std::span<const MmaTile> tiles = MmaTiles(traits.type);
+  const bool has_wgmma = device.family == Family::kSm90 && traits.type != DType::kF64;
+  for (size_t variant = 0; variant < tiles.size(); ++variant) {
+    const MmaTile& tile = tiles[variant];
+    if (tile.shared_bytes(traits.type) > device.shared_bytes) continue;
+    if (tile.any_layout ? !traits.a_has_type : has_wgmma) continue;
+    tilings.push_back({.kernel = Kernel::kMma,
+                       .variant = static_cast<int>(variant),
+                       .rows = tile.rows,
+                       .cols = tile.cols,
+                       .threads = tile.warps() * 32,
+                       .shared_bytes = tile.shared_bytes(traits.type),
+                       .stages = tile.stages,
+                       .packs_a = !tile.any_layout && !(traits.a_has_type && traits.a_is_aligned)});
+  }
+}
+
+void AddFfma(std::vector<Tiling>& tilings) {
+  for (size_t variant = 0; variant < kFfmaWarpRows.size(); ++variant) {
+    tilings.push_back({.kernel = Kernel::kFfma,
+                       .variant = static_cast<int>(variant),
+                       .rows = kFfmaWarps * kFfmaWarpRows[variant],
+                       .cols = 32,
+                       .threads = kFfmaWarps * 32});
+  }
+}
+
+}  // namespace
+
+std::vector<Tiling> Tilings(const Device& device, std::span<const Problem> group) {
+  std::vector<Tiling> tilings;
+  tilings.reserve(64);
+  if (Summation::Of(group[0].b.layout).ffma) {
+    AddFfma(tilings);
+    return tilings;
+  }
+  const Traits traits(group);
+  if (device.family == Family::kSm90) AddWgmma(device, group, traits, tilings);
+  AddMma(device, traits, tilings);
+  return tilings;
+}
+
+std::string Describe(const Tiling& tiling) {
+  constexpr std::array kNames = {"wgmma", "mma", "ffma"};
+  return absl::StrCat(tiling.packs_a ? "pack + " : "", kNames[static_cast<int>(tiling.kernel)], " ", tiling.rows, "x",
+                      tiling.cols, ", ", tiling.stages, " stages", tiling.cluster > 1 ? ", cluster" : "",
+                      tiling.thread_blocks_per_sm > 1 ? ", two per SM" : "");
+}
+
+}  // namespace gemmserve::kernels

@@ -1,0 +1,27 @@
+load("//tools/bazel:proto.bzl", "cc_grpc_library")
+
+exports_files(
+    ["gemmserve/v1/gemm.proto"],
+    visibility = ["//bench:__subpackages__"],
+)
+
+cc_grpc_library(
+    name = "gemm",
+    src = "gemmserve/v1/gemm.proto",
+)
+
+cc_library(
+    name = "wire",
+    srcs = ["wire.cc"],
+    hdrs = ["wire.h"],
+    visibility = [
+        "//bench:__subpackages__",
+        "//client:__subpackages__",
+        "//server:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        ":gemm",
+        "//tensor:matrix",
+    ],
+)

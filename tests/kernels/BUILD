@@ -1,0 +1,17 @@
+cc_test(
+    name = "gpu_test",
+    srcs = [
+        "copy_test.cc",
+        "edges_test.cc",
+        "fixture.cc",
+        "fixture.h",
+        "invariance_test.cc",
+        "large_test.cc",
+        "tilings_test.cc",
+    ],
+    deps = [
+        "//kernels:task",
+        "//tests/support:device_matrix",
+        "//tests/support:gpu",
+    ],
+)

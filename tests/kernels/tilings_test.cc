@@ -1,0 +1,92 @@
+// Every compiled kernel, on exact integers.
+#include <random>
+#include <set>
+
+#include "kernels/tiles.h"
+#include "tests/kernels/fixture.h"
+
+namespace gemmserve::testing {
+namespace {
+
+using kernels::Kernel;
+
+class TilingsTest : public KernelTest {
+ protected:
+  using Variants = std::set<std::pair<Kernel, int>>;
+
+  Variants Compiled(DType type) const {
+    Variants all;
+    const bool wgmma = device_.family == kernels::Family::kSm90 && type != DType::kF64;
+    for (int i = 0; wgmma && i < std::ssize(kernels::WgmmaWidths(type)); ++i) all.emplace(Kernel::kWgmma, i);
+    for (int i = 0; i < std::ssize(kernels::MmaTiles(type)); ++i) {
+      const kernels::MmaTile& tile = kernels::MmaTiles(type)[i];
+      if (tile.shared_bytes(type) <= device_.shared_bytes && (tile.any_layout || !wgmma)) all.emplace(Kernel::kMma, i);
+    }
+    for (int i = 0; type == DType::kF32 && i < std::ssize(kernels::kFfmaWarpRows); ++i) all.emplace(Kernel::kFfma, i);
+    return all;
+  }
+
+  void RunGroup(const std::vector<Spec>& specs, Variants& ran) const {
+    std::vector<Case> cases;
+    for (const Spec& spec : specs) cases.emplace_back(device_, spec);
+    for (const kernels::Tiling& tiling : ExpectRightUnderEveryTiling(cases)) ran.emplace(tiling.kernel, tiling.variant);
+  }
+};
+
+TEST_P(TilingsTest, EveryKernelAlone) {
+  for (const DType type : kDTypes) {
+    Variants ran;
+    RunGroup({{type, 300, 531, 1100}}, ran);
+    RunGroup({{.type = type, .m = 131, .n = 275, .k = 200, .output = DType::kF32, .alpha = -0.5}}, ran);
+    RunGroup({{type, 1, 300, 333}}, ran);
+    RunGroup({{type, 70, 45, 13}}, ran);
+    EXPECT_EQ(ran, Compiled(type)) << Name(type);
+  }
+}
+
+TEST_P(TilingsTest, EveryKernelGrouped) {
+  for (const DType type : kDTypes) {
+    Variants ran;
+    RunGroup({{type, 3, 300, 200},
+              {.type = type, .m = 270, .n = 70, .k = 131, .a = kOddColumns, .d = kColumns, .beta = 2},
+              {type, 17, 9, 2500}},
+             ran);
+    RunGroup({{type, 5, 40, 7}, {type, 9, 3, 0}, {.type = type, .m = 80, .n = 5, .k = 16, .d = kOddRows}}, ran);
+    EXPECT_EQ(ran, Compiled(type)) << Name(type);
+  }
+}
+
+TEST_P(TilingsTest, SeveralTilesForEachThreadBlock) {
+  for (const DType type : {DType::kF16, DType::kF32}) {
+    ExpectRightUnderEveryTiling(Case(device_, {type, 2700, 2300, 200}));
+  }
+}
+
+TEST_P(TilingsTest, RandomShapesOrdersAndAlignments) {
+  std::mt19937 random(20270102);
+  auto side = [&](double most) { return std::lround(std::pow(most, std::uniform_real_distribution<>()(random))); };
+  auto storage = [&] { return Storage{random() % 2 == 0 ? Order::kRowMajor : Order::kColumnMajor, random() % 2 == 0}; };
+  for (int i = 0; i < 120 && !HasFailure(); ++i) {
+    const DType type = kDTypes[i % 4];
+    const size_t choices = type == DType::kF64 ? 4 : 3;
+    SCOPED_TRACE(i);
+    ExpectRightUnderEveryTiling(Case(device_, {.type = type,
+                                               .m = side(600),
+                                               .n = side(600),
+                                               .k = side(6000),
+                                               .operands = random() % 4 == 0 ? kDTypes[random() % choices] : type,
+                                               .output = kDTypes[random() % choices],
+                                               .a = storage(),
+                                               .b = storage(),
+                                               .c = storage(),
+                                               .d = storage(),
+                                               .alpha = random() % 2 == 0 ? 1 : -0.25,
+                                               .beta = random() % 3 == 0 ? 3.0 : 0.0,
+                                               .seed = random()}));
+  }
+}
+
+INSTANTIATE_FOR_EACH_GPU(TilingsTest);
+
+}  // namespace
+}  // namespace gemmserve::testing

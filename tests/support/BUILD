@@ -1,0 +1,42 @@
+load("//tools/bazel:cuda.bzl", "cuda_library")
+
+package(
+    default_testonly = True,
+    default_visibility = [
+        "//bench:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+)
+
+cc_library(
+    name = "error_bound",
+    hdrs = ["error_bound.h"],
+    deps = ["//tensor:matrix"],
+)
+
+cuda_library(
+    name = "device_oracle",
+    srcs = ["device_oracle.cu"],
+    hdrs = ["device_oracle.h"],
+    deps = [":error_bound"],
+)
+
+cc_library(
+    name = "device_matrix",
+    srcs = ["device_matrix.cc"],
+    hdrs = ["device_matrix.h"],
+    deps = [
+        ":device_oracle",
+        "//kernels",
+        "//tensor:convert",
+    ],
+)
+
+cc_library(
+    name = "gpu",
+    hdrs = ["gpu.h"],
+    deps = [
+        "@conda//:cudart",
+        "@conda//:gtest",
+    ],
+)

@@ -1,0 +1,68 @@
+# The environment's compiler already searches its include/ and lib/, so most targets only name libraries.
+load(":env.bzl", "LIBS")
+
+package(default_visibility = ["//visibility:public"])
+
+exports_files(["grpcurl"])
+
+cc_library(
+    name = "absl",
+    linkopts = [flag for flag in LIBS["grpc++"] + LIBS["protobuf"] if flag.startswith("-labsl_")] + LIBS["absl_status_macros"] + ["-pthread"],
+)
+
+cc_library(
+    name = "grpc",
+    linkopts = LIBS["grpc++"] + LIBS["protobuf"],
+)
+
+cc_library(
+    name = "grpc_reflection",
+    linkopts = ["-lgrpc++_reflection"],
+    deps = [":grpc"],
+)
+
+cc_library(
+    name = "prometheus",
+    linkopts = LIBS["prometheus-cpp-pull"],
+)
+
+cc_library(
+    name = "openblas",
+    linkopts = LIBS["openblas"],
+)
+
+cc_library(
+    name = "gtest",
+    testonly = True,
+    linkopts = LIBS["gmock_main"],
+)
+
+# Replaces malloc. glibc returns large freed buffers to the kernel, which halves gRPC's bandwidth.
+cc_library(
+    name = "mimalloc",
+    linkopts = ["-Wl,--push-state,--no-as-needed,-lmimalloc,--pop-state"],
+)
+
+cc_library(
+    name = "cudart",
+    hdrs = glob(
+        ["cuda/**"],
+        exclude = ["cuda/cccl/**"],
+    ),
+    includes = ["cuda"],
+    linkopts = [
+        "-lcudart_static",
+        "-ldl",
+        "-lrt",
+        "-pthread",
+    ],
+)
+
+cc_library(
+    name = "cublas",
+    linkopts = [
+        "-lcublas",
+        "-lcublasLt",
+    ],
+    deps = [":cudart"],
+)

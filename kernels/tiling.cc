@@ -51,7 +51,9 @@ bool FitStages(const Traits& traits, int budget, Tiling& tiling) {
 void AddWgmma(const Device& device, std::span<const Problem> group, const Traits& traits, std::vector<Tiling>& tilings) {
   const Problem& first = group[0];
   const bool single = group.size() == 1;
+  // A TMA store clips at whole chunks, and would write past a row that ends within one.
   const bool plain_output = single && traits.type != DType::kF32 && first.beta == 0 && HasAlignedRows(first.d) &&
+                            first.d.cols * SizeOf(first.d.type) % kChunkBytes == 0 &&
                             Summation::Of(first.b.layout).splits == 1;
   const std::span<const int> widths = WgmmaWidths(traits.type);
   const int tallest = RoundUp(std::min(traits.most_rows, 128), 16);

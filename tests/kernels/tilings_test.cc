@@ -37,7 +37,8 @@ TEST_P(TilingsTest, EveryKernelAlone) {
   for (const DType type : kDTypes) {
     Variants ran;
     RunGroup({{type, 300, 531, 1100}}, ran);
-    RunGroup({{.type = type, .m = 131, .n = 275, .k = 200, .output = DType::kF32, .alpha = -0.5}}, ran);
+    RunGroup({{type, 300, 536, 130}}, ran);
+    RunGroup({{.type = type, .m = 131, .n = 276, .k = 200, .output = DType::kF32, .alpha = -0.5}}, ran);
     RunGroup({{type, 1, 300, 333}}, ran);
     RunGroup({{type, 70, 45, 13}}, ran);
     EXPECT_EQ(ran, Compiled(type)) << Name(type);
@@ -58,7 +59,7 @@ TEST_P(TilingsTest, EveryKernelGrouped) {
 
 TEST_P(TilingsTest, SeveralTilesForEachThreadBlock) {
   for (const DType type : {DType::kF16, DType::kF32}) {
-    ExpectRightUnderEveryTiling(Case(device_, {type, 2700, 2300, 200}));
+    ExpectRightUnderEveryTiling(Case(device_, {type, 2700, 2296, 200}));
   }
 }
 

@@ -12,8 +12,8 @@ cc_grpc_library(
 
 cc_library(
     name = "wire",
-    srcs = ["wire.cc"],
-    hdrs = ["wire.h"],
+    srcs = ["errors.cc", "wire.cc"],
+    hdrs = ["errors.h", "wire.h"],
     visibility = [
         "//bench:__subpackages__",
         "//client:__subpackages__",
@@ -23,5 +23,14 @@ cc_library(
     deps = [
         ":gemm",
         "//tensor:matrix",
+        "@conda//:absl",
+        "@conda//:utf8",
     ],
+)
+
+cc_grpc_library(
+    name = "health",
+    src = "grpc/health/v1/health.proto",
+    visibility = ["//server:__pkg__"],
+    alwayslink = True,
 )

@@ -5,6 +5,7 @@ cc_library(
     hdrs = [
         "dtype.h",
         "matrix.h",
+        "shape.h",
     ],
 )
 
@@ -12,5 +13,59 @@ cc_library(
     name = "convert",
     srcs = ["convert.cc"],
     hdrs = ["convert.h"],
+    deps = [":matrix"],
+)
+
+cc_library(
+    name = "text",
+    hdrs = ["text.h"],
+    deps = ["@conda//:absl"],
+)
+
+cc_library(
+    name = "file",
+    srcs = ["file.cc"],
+    hdrs = ["file.h"],
+    deps = ["@conda//:absl"],
+)
+
+cc_library(
+    name = "safetensors",
+    srcs = [
+        "format.cc",
+        "safetensors.cc",
+    ],
+    hdrs = [
+        "format.h",
+        "safetensors.h",
+    ],
+    deps = [
+        ":file",
+        ":matrix",
+        ":text",
+    ],
+)
+
+cc_library(
+    name = "array",
+    srcs = [
+        "array.cc",
+        "array_file.cc",
+        "npy.cc",
+    ],
+    hdrs = [
+        "array.h",
+        "array_file.h",
+        "npy.h",
+    ],
+    deps = [
+        ":convert",
+        ":safetensors",
+    ],
+)
+
+cc_library(
+    name = "promotion",
+    hdrs = ["promotion.h"],
     deps = [":matrix"],
 )

@@ -9,9 +9,19 @@ cc_test(
         "large_test.cc",
         "tilings_test.cc",
     ],
+    tags = ["gpu"],
     deps = [
         "//kernels:task",
         "//tests/support:device_matrix",
         "//tests/support:gpu",
+    ],
+)
+
+cc_test(
+    name = "plan_test",
+    srcs = ["plan_test.cc"],
+    deps = [
+        "//kernels:plan",
+        "@conda//:gtest",
     ],
 )

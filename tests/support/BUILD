@@ -40,3 +40,27 @@ cc_library(
         "@conda//:gtest",
     ],
 )
+
+cc_library(
+    name = "process",
+    srcs = ["process.cc"],
+    hdrs = ["process.h"],
+    deps = ["//tensor:file"],
+)
+
+cc_library(
+    name = "arrays",
+    srcs = ["arrays.cc"],
+    hdrs = ["arrays.h"],
+    deps = [
+        ":error_bound",
+        "//tensor:array",
+        "@conda//:gtest",
+    ],
+)
+
+cc_test(
+    name = "error_bound_test",
+    srcs = ["error_bound_test.cc"],
+    deps = [":arrays"],
+)

@@ -3,7 +3,7 @@ load(":env.bzl", "LIBS")
 
 package(default_visibility = ["//visibility:public"])
 
-exports_files(["grpcurl"])
+exports_files(["curl", "grpcurl"])
 
 cc_library(
     name = "absl",
@@ -65,4 +65,9 @@ cc_library(
         "-lcublasLt",
     ],
     deps = [":cudart"],
+)
+
+cc_library(
+    name = "utf8",
+    linkopts = ["-lutf8_validity"],
 )

@@ -8,7 +8,8 @@ def _conda_repository(ctx):
     if not build or not tools:
         fail("Call Bazel as `./run bazel ...`, which installs the toolchain.")
     ctx.symlink(build + "/targets/x86_64-linux/include", "cuda")
-    ctx.symlink(tools + "/bin/grpcurl", "grpcurl")
+    for program in ["curl", "grpcurl"]:
+        ctx.symlink(tools + "/bin/" + program, program)
     libs = {}
     for package in _PKG_CONFIG:
         result = ctx.execute([build + "/bin/pkg-config", "--libs-only-l", package])

@@ -6,6 +6,7 @@ dependencies:
   - bazel=7.7.1
   - buildifier
   - buf
+  - curl
   - grpcurl
   - clang-tools=22
   - clang=22 # its headers, for clang-tidy

@@ -1,0 +1,133 @@
+#include "client/cpp/client.h"
+
+#include <grpcpp/generic/generic_stub.h>
+
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
+#include "client/cpp/multiplier.h"
+#include "client/cpp/transfers.h"
+#include "google/protobuf/wrappers.pb.h"
+#include "proto/errors.h"
+#include "tensor/text.h"
+
+namespace gemmserve {
+
+struct Client::Parts {
+  Parts(const std::string& address, const ClientOptions& options) : connection(address, options) {}
+
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
+                                const Request& request) {
+    Response response;
+    ABSL_RETURN_IF_ERROR(connection.Retry([&](Stub& stub, grpc::ClientContext& context) {
+      return wire::FromGrpc((stub.*method)(&context, request, &response));
+    }));
+    return response;
+  }
+
+  Connection connection;
+  Catalog catalog{connection};
+  SharedMemory shared{connection};
+  Multiplier multiplier{connection, catalog, shared};
+};
+
+Client::Client(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+Client::~Client() = default;
+
+absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const std::string& address, const ClientOptions& options) {
+  if (address.empty()) return absl::InvalidArgumentError("the server's address is empty");
+  if (options.connections < 1 || options.block_bytes < 1) {
+    return absl::InvalidArgumentError("connections and block_bytes must be at least 1");
+  }
+  return std::unique_ptr<Client>(new Client(std::make_unique<Parts>(address, options)));
+}
+
+absl::StatusOr<Array> Client::Multiply(const Array& a, const Operand& b, const MultiplyOptions& options) {
+  return parts_->multiplier.Multiply(a, b, options, absl::Now() + options.timeout);
+}
+
+void Client::MultiplyAsync(Array a, Operand b, MultiplyOptions options, Callback done) {
+  parts_->multiplier.MultiplyAsync(std::move(a), std::move(b), std::move(options), std::move(done));
+}
+
+absl::StatusOr<Array> Client::AllocateShared(DType type, const Shape& shape) {
+  const std::optional<int64_t> bytes = CheckedProduct(shape, SizeOf(type));
+  if (!bytes) return absl::InvalidArgumentError(absl::StrCat("no array has the shape ", FormatShape(shape)));
+  ABSL_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> data, parts_->shared.Allocate(*bytes));
+  return Array{type, shape, Order::kRowMajor, std::move(data)};
+}
+
+absl::StatusOr<v1::FileInfo> Client::Put(const std::string& name, const Array& array, const Progress& progress) {
+  return Put(name, std::map<std::string, Array>{{"weight", array}}, progress);
+}
+
+absl::StatusOr<v1::FileInfo> Client::Put(const std::string& name, const std::map<std::string, Array>& tensors,
+                                         const Progress& progress) {
+  ABSL_ASSIGN_OR_RETURN(const absl::Cord file, SafetensorsOf(tensors));
+  return Upload(parts_->connection, name, file, progress);
+}
+
+absl::StatusOr<v1::FileInfo> Client::PutSafetensors(const std::string& name, const std::filesystem::path& path,
+                                                    const Progress& progress) {
+  ABSL_ASSIGN_OR_RETURN(const absl::Cord file, MapSafetensors(path));
+  return Upload(parts_->connection, name, file, progress);
+}
+
+absl::StatusOr<Array> Client::Get(const std::string& name, const Allocator& allocate) {
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const StoredTensor> tensor, parts_->catalog.Fetch(name, absl::InfiniteFuture()));
+  ABSL_ASSIGN_OR_RETURN(Array array, MakeResult(allocate, tensor->type, tensor->shape));
+  ABSL_RETURN_IF_ERROR(DownloadTensor(parts_->connection, *tensor, array));
+  return array;
+}
+
+absl::Status Client::GetSafetensors(const std::string& name, const std::filesystem::path& path) {
+  return DownloadFile(parts_->connection, name, path);
+}
+
+absl::StatusOr<std::vector<v1::FileInfo>> Client::List() {
+  std::vector<v1::FileInfo> files;
+  v1::ListFilesRequest request;
+  request.set_page_size(1000);
+  do {
+    ABSL_ASSIGN_OR_RETURN(const v1::ListFilesResponse page, parts_->Call(&Stub::ListFiles, request));
+    files.insert(files.end(), page.files().begin(), page.files().end());
+    request.set_page_token(page.next_page_token());
+  } while (!request.page_token().empty());
+  return files;
+}
+
+absl::Status Client::Delete(const std::string& name) {
+  ABSL_RETURN_IF_ERROR(wire::CheckName(name));
+  v1::DeleteFileRequest request;
+  request.set_name(name);
+  return parts_->Call(&Stub::DeleteFile, request).status();
+}
+
+absl::StatusOr<v1::GetServerInfoResponse> Client::Info() {
+  return parts_->Call(&Stub::GetServerInfo, v1::GetServerInfoRequest());
+}
+
+absl::Status Client::CheckHealth() {
+  // grpc.health.v1's request is one string and its response one enum, just like these wrappers.
+  constexpr int kServing = 1;
+  const google::protobuf::StringValue request;
+  google::protobuf::Int32Value response;
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(absl::Now() + absl::Seconds(5)));
+  absl::Notification answered;
+  absl::Status status;
+  grpc::TemplatedGenericStub<google::protobuf::StringValue, google::protobuf::Int32Value> stub(parts_->connection.channel());
+  stub.UnaryCall(&context, "/grpc.health.v1.Health/Check", {}, &request, &response, [&](const grpc::Status& result) {
+    status = wire::FromGrpc(result);
+    answered.Notify();
+  });
+  answered.WaitForNotification();
+  ABSL_RETURN_IF_ERROR(parts_->connection.Explain(status));
+  return response.value() == kServing ? absl::OkStatus() : absl::UnavailableError("the server is not serving");
+}
+
+}  // namespace gemmserve

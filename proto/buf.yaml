@@ -1,0 +1,7 @@
+version: v2
+lint:
+  use:
+    - STANDARD
+    - COMMENTS
+  ignore:
+    - grpc # The standard fixes these names.

@@ -1,0 +1,24 @@
+cc_library(
+    name = "server",
+    srcs = ["server.cc"],
+    hdrs = ["server.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//proto:health",
+        "//server/rpc",
+        "@conda//:grpc_reflection",
+    ],
+)
+
+cc_binary(
+    name = "gemmserve",
+    srcs = ["main.cc"],
+    malloc = "@conda//:mimalloc",
+    visibility = ["//visibility:public"],
+    deps = [
+        ":server",
+        "//server/engine:cpu",
+        "//server/engine:cuda",
+        "//server/rpc",
+    ],
+)

@@ -1,0 +1,32 @@
+package(default_visibility = [
+    "//server:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+cc_library(
+    name = "job",
+    hdrs = ["job.h"],
+    deps = ["//server/engine"],
+)
+
+cc_library(
+    name = "staging_pool",
+    srcs = ["staging_pool.cc"],
+    hdrs = ["staging_pool.h"],
+    deps = [":job"],
+)
+
+cc_library(
+    name = "scheduler",
+    srcs = [
+        "batcher.cc",
+        "scheduler.cc",
+        "stacking.cc",
+    ],
+    hdrs = [
+        "batcher.h",
+        "scheduler.h",
+        "stacking.h",
+    ],
+    deps = [":job"],
+)

@@ -1,0 +1,82 @@
+// Decides what runs next. It has no threads and no clock, and is not thread-safe.
+//
+// An idle lane takes what is waiting at once, so a lone request waits for nothing and batches grow with the load. Large
+// jobs are cut into row blocks. Each client's small and large jobs, at each priority, form a queue of their own, and the
+// queues share the engine by self-clocked fair queueing.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <queue>
+#include <span>
+#include <tuple>
+#include <vector>
+
+#include "absl/container/node_hash_map.h"
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "server/batch/job.h"
+
+namespace gemmserve {
+
+// Rows of one of a job's matrices.
+struct Piece {
+  Job* job;
+  int64_t index;
+  int64_t first_row;
+  int64_t rows;
+
+  bool is_first() const { return index == 0 && first_row == 0; }
+  bool is_last() const { return index == job->d.count - 1 && first_row + rows == job->d.first.rows; }
+};
+
+struct Ending {
+  Job* job;
+  absl::Status status;
+};
+
+// Roughly the bytes of B in an engine's layout, which pads K.
+int64_t PreparedBytes(const Layout& b, DType type);
+
+class Batcher {
+ public:
+  // Costs are in bytes moved, plus the bytes that could be moved in the time that the arithmetic takes.
+  struct Limits {
+    int64_t batch_cost = 8 << 20;
+    int64_t small_job_cost = 256 << 10;  // Small jobs never share a batch with larger ones, which would delay them.
+    size_t batch_pieces = 1024;
+  };
+
+  explicit Batcher(Limits limits) : limits_(limits) {}
+
+  void Add(Job* job);
+  // Jobs with rows that no lane has taken.
+  int64_t waiting() const { return waiting_; }
+
+  // Fills `batch`, which is empty. Jobs that are cancelled, expired or empty go to `endings` instead.
+  void Take(absl::Time now, std::vector<Piece>& batch, std::vector<Ending>& endings);
+
+  // Takes back a batch that has run. Jobs that this completes go to `endings`.
+  static void Return(std::span<const Piece> batch, const absl::Status& status, std::vector<Ending>& endings);
+
+ private:
+  using FlowKey = std::tuple<ClientId, Priority, bool /*small*/>;
+  struct Turn {
+    double due;  // The virtual time at which the flow's next piece would finish.
+    FlowKey key;
+    std::deque<Job*>* jobs;
+    bool operator<(const Turn& other) const { return due > other.due; }
+  };
+
+  Piece NextPiece(Job* job) const;
+  void Schedule(const FlowKey& key, std::deque<Job*>& jobs);
+  static void Release(Job* job, std::vector<Ending>& endings);
+
+  Limits limits_;
+  absl::node_hash_map<FlowKey, std::deque<Job*>> flows_;
+  std::priority_queue<Turn> turns_;
+  double virtual_time_ = 0;
+  int64_t waiting_ = 0;
+};
+
+}  // namespace gemmserve

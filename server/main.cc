@@ -1,0 +1,126 @@
+// The gemmserve program: flags, the choice of device, and signals.
+#include <semaphore.h>
+#include <sys/resource.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+
+#include "absl/log/initialize.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "server/engine/cpu_engine.h"
+#include "server/engine/cuda_engine.h"
+#include "server/rpc/backend.h"
+#include "server/server.h"
+#include "tensor/text.h"
+
+namespace gemmserve {
+namespace {
+
+struct Flags {
+  ServerOptions server;
+  std::string device = "auto";
+  int64_t staging_mib = 1024;
+};
+
+template <typename... Args>
+void Say(const absl::FormatSpec<Args...>& format, const Args&... args) {
+  absl::FPrintF(stderr, "gemmserve: %s\n", absl::StrFormat(format, args...));
+}
+
+std::filesystem::path DefaultStore() {
+  const char* data = std::getenv("XDG_DATA_HOME");
+  if (data != nullptr && data[0] == '/') return std::filesystem::path(data) / "gemmserve";
+  const char* home = std::getenv("HOME");
+  return home != nullptr ? std::filesystem::path(home) / ".local/share/gemmserve" : "";
+}
+
+// gemmctl, as the user would call it who called this program as `program`.
+std::string ClientCommand(std::string_view program) {
+  if (absl::ConsumeSuffix(&program, "run serve")) return absl::StrCat(program, "run ctl");
+  return absl::ConsumeSuffix(&program, "gemmserve") ? absl::StrCat(program, "gemmctl") : "gemmctl";
+}
+
+absl::StatusOr<std::unique_ptr<Engine>> MakeEngine(const Flags& flags) {
+  const int64_t staging_bytes = flags.staging_mib << 20;
+  std::string_view device = flags.device;
+  if (device == "auto" && !HasNvidiaGpu()) {
+    Say("there is no NVIDIA GPU here, so the CPU does the work");
+    device = "cpu";
+  }
+  if (device == "cpu") return MakeCpuEngine(staging_bytes);
+  int ordinal = 0;
+  if (device == "auto" || device == "cuda" || (absl::ConsumePrefix(&device, "cuda:") && absl::SimpleAtoi(device, &ordinal))) {
+    return MakeCudaEngine({.ordinal = ordinal, .staging_bytes = staging_bytes});
+  }
+  return absl::InvalidArgumentError(absl::StrCat("--device is ", Quote(flags.device), ", not auto, cpu, cuda or cuda:N"));
+}
+
+absl::Status Serve(Flags flags, std::string_view program) {
+  if (flags.server.store.empty()) return absl::InvalidArgumentError("--store is needed, since HOME is not set");
+  ABSL_RETURN_IF_ERROR(flags.server.Check());
+  // Each file in use stays open.
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+
+  // A handler, since libraries start threads before main, and a signal mask set here would not cover those.
+  static sem_t stop_requests;
+  sem_init(&stop_requests, 0, 0);
+  for (const int stop_signal : {SIGTERM, SIGINT}) std::signal(stop_signal, [](int) { sem_post(&stop_requests); });
+
+  absl::Status failure;
+  flags.server.device_lost = [&failure](const absl::Status& status) {
+    failure = absl::InternalError(absl::StrCat("the device is lost: ", status.message()));
+    sem_post(&stop_requests);
+  };
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Engine> engine, MakeEngine(flags));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Server> server, Server::Start(flags.server, *engine));
+  Say("device %s (%s), store %s", engine->info().device, engine->info().device_name, Quote(flags.server.store.native()));
+  Say("metrics on http://%s/metrics", server->metrics_address());
+  Say("serving on %s", server->address());
+  Say("try: %s --server %s bench", ClientCommand(program), server->address());
+
+  while (sem_wait(&stop_requests) != 0) {
+  }
+  Say("stopping");
+  server.reset();
+  return failure;
+}
+
+int Main(int argc, char** argv) {
+  Flags flags{.server = {.store = DefaultStore()}};
+  CLI::App app("Serves matrix multiplication over gRPC.", "gemmserve");
+  app.option_defaults()->always_capture_default();
+  app.set_version_flag("--version", std::string(kVersion));
+  app.add_option("--listen", flags.server.listen, "HOST:PORT or unix:PATH for gRPC.")->envname("GEMMSERVE_LISTEN");
+  app.add_option("--metrics-listen", flags.server.metrics_listen, "HOST:PORT for Prometheus.")
+      ->envname("GEMMSERVE_METRICS_LISTEN");
+  app.add_option("--device", flags.device, "auto, cuda, cuda:N or cpu. auto takes the CPU only if there is no GPU.")
+      ->envname("GEMMSERVE_DEVICE");
+  app.add_option("--store", flags.server.store, "The directory of safetensors files.")->envname("GEMMSERVE_STORE");
+  app.add_option("--staging-mib", flags.staging_mib, "Host memory for the requests in progress. A message may have a quarter.")
+      ->envname("GEMMSERVE_STAGING_MIB")
+      ->transform(CLI::Range(64, 1 << 20));
+  app.add_flag("--shared-memory", flags.server.shared_memory, "Let clients on this host pass matrices in shared memory.")
+      ->envname("GEMMSERVE_SHARED_MEMORY");
+  app.add_flag("--allow-unauthenticated", flags.server.allow_unauthenticated, "Listen on addresses that other hosts reach.")
+      ->envname("GEMMSERVE_ALLOW_UNAUTHENTICATED");
+  CLI11_PARSE(app, argc, argv);
+
+  absl::InitializeLog();
+  const absl::Status status = Serve(flags, argv[0]);
+  if (!status.ok()) Say("%s", status.message());
+  return status.ok() ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace gemmserve
+
+int main(int argc, char** argv) { return gemmserve::Main(argc, argv); }

@@ -1,0 +1,17 @@
+cc_library(
+    name = "rpc",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//server:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//proto:wire",
+        "//server/batch:scheduler",
+        "//server/batch:staging_pool",
+        "//server/metrics",
+        "//server/store:weight_cache",
+        "//tensor:promotion",
+    ],
+)

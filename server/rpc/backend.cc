@@ -1,0 +1,59 @@
+#include "server/rpc/backend.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "proto/errors.h"
+
+namespace gemmserve {
+namespace {
+
+// The start of the staging memory is the weight loaders', so that a full pool cannot hold them up.
+size_t LoaderBytes(Engine& engine) {
+  return std::min<size_t>(16 << 20, RoundUp(engine.staging().size() / 16, 4 * StagingPool::kUnit));
+}
+
+}  // namespace
+
+Backend::Backend(Engine& engine, Store& store, bool shares_memory, std::function<void(const absl::Status&)> device_lost)
+    : engine(engine),
+      store(store),
+      shares_memory(shares_memory),
+      device_lost(std::move(device_lost)),
+      metrics(std::make_shared<Metrics>(engine.info(), std::string(kVersion))),
+      staging(engine.staging().subspan(LoaderBytes(engine))),
+      scheduler(engine, [this](const BatchReport& batch) { metrics->ObserveBatch(batch); }),
+      weights(engine, engine.staging().first(LoaderBytes(engine))) {
+  metrics->Watch("queue_depth", "Admitted requests with rows that no batch has taken.",
+                 [this] { return scheduler.waiting(); });
+  metrics->Watch("staging_used_bytes", "Staging memory, pinned on a GPU, that requests and replies hold.",
+                 [this] { return staging.used(); });
+  metrics->Watch("staging_capacity_bytes", "Staging memory for requests and replies.",
+                 [this] { return staging.capacity(); });
+  metrics->Watch("weights_resident_bytes", "Stored weights on the device.", [this] { return weights.bytes(); });
+  metrics->Watch("gpu_memory_used_bytes", "GPU memory in use by all processes.",
+                 [this] { return this->engine.MemoryInUse(); });
+  metrics->Watch("gpu_memory_capacity_bytes", "GPU memory.", [this] { return this->engine.info().memory_bytes; });
+}
+
+int64_t Backend::max_message_bytes() const {
+  // Protobuf stops at 2 GiB.
+  return std::min<int64_t>(std::ssize(engine.staging()) / 4, 1 << 30);
+}
+
+absl::StatusOr<Lease> Backend::Admit(int64_t bytes, ClientId client) {
+  if (Lease lease = staging.TryLease(bytes, client)) return lease;
+  metrics->CountStagingRefusal();
+  return wire::Unavailable("STAGING_FULL", absl::StrCat("the server is busy: it has no room for ", bytes,
+                                                        " more bytes from this client; try again shortly"));
+}
+
+void Backend::Account(Method method, const absl::Status& status) {
+  metrics->CountRequest(method, status.code());
+  if (absl::IsInternal(status)) device_lost(status);
+}
+
+absl::Status StoppingError() { return wire::Unavailable("STOPPING", "the server is stopping"); }
+
+}  // namespace gemmserve

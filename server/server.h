@@ -1,0 +1,47 @@
+// A running server: gRPC, health, reflection and metrics around one engine and one store.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "server/engine/engine.h"
+
+namespace gemmserve {
+
+struct ServerOptions {
+  std::string listen = "127.0.0.1:50051";  // Port 0 takes any that is free.
+  std::string metrics_listen = "127.0.0.1:9464";
+  std::filesystem::path store;
+  bool allow_unauthenticated = false;
+  bool shared_memory = false;
+  // Called once, from any thread, when the device is lost and health has been turned off. It must not stop the server
+  // itself.
+  std::function<void(const absl::Status&)> device_lost;
+
+  // Refuses what would open the server to other hosts by accident.
+  absl::Status Check() const;
+};
+
+class Server {
+ public:
+  // How long the calls in progress get to finish when the server stops.
+  static constexpr absl::Duration kDrainTime = absl::Seconds(20);
+  // How often the store is checked for files that others have replaced or removed.
+  static constexpr absl::Duration kRefreshInterval = absl::Seconds(1);
+
+  // `engine` must outlive the server.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options, Engine& engine);
+
+  // Turns health off, refuses new calls, and waits for those in progress.
+  virtual ~Server() = default;
+
+  // With the ports that were bound.
+  virtual const std::string& address() const = 0;
+  virtual const std::string& metrics_address() const = 0;
+};
+
+}  // namespace gemmserve

@@ -1,0 +1,19 @@
+// NumPy's .npy format, versions 1 to 3.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "tensor/array.h"
+#include "tensor/file.h"
+
+namespace gemmserve {
+
+// Little-endian floats are mapped, read-only. Big-endian ones are copied, and integers and booleans become f64 if that
+// is exact. Anything else is FAILED_PRECONDITION, with the cause.
+absl::StatusOr<Array> ReadNpy(const File& file);
+
+// What comes before the elements. INVALID_ARGUMENT for bf16, which the format lacks.
+absl::StatusOr<std::string> EncodeNpyHeader(DType type, const Shape& shape, Order order);
+
+}  // namespace gemmserve

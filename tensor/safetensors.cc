@@ -1,0 +1,132 @@
+#include "tensor/safetensors.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "tensor/format.h"
+#include "tensor/text.h"
+
+namespace gemmserve {
+namespace {
+
+using Json = nlohmann::json;
+
+absl::Status Damaged(const auto&... parts) { return absl::FailedPreconditionError(absl::StrCat(parts...)); }
+
+std::optional<Shape> ParseSizes(const Json& object, const char* key) {
+  const auto list = object.find(key);
+  if (list == object.end() || !list->is_array() || list->size() > kMaxRank) return {};
+  Shape sizes;
+  for (const Json& size : *list) {
+    if (!size.is_number_unsigned() || size.get<uint64_t>() > uint64_t{1} << 62) return {};
+    sizes.push_back(size.get<int64_t>());
+  }
+  return sizes;
+}
+
+absl::StatusOr<TensorEntry> ParseEntry(const std::string& name, const Json& description, int64_t data_offset) {
+  const auto type = description.find("dtype");
+  std::optional<Shape> shape = ParseSizes(description, "shape");
+  const std::optional<Shape> range = ParseSizes(description, "data_offsets");
+  if (type == description.end() || !type->is_string()) return Damaged("tensor ", Quote(name), " has no valid dtype");
+  if (!shape || !CheckedProduct(*shape, 8)) return Damaged("tensor ", Quote(name), " has no valid shape");
+  if (!range || range->size() != 2 || range->front() > range->back()) {
+    return Damaged("tensor ", Quote(name), " has no valid data_offsets");
+  }
+  TensorEntry entry{name, type->get<std::string>(), *std::move(shape), data_offset + range->front(),
+                    range->back() - range->front()};
+  const absl::StatusOr<DType> known = TypeOfSafetensorsName(entry.type);
+  if (known.ok() && CheckedProduct(entry.shape, SizeOf(*known)) != entry.bytes) {
+    return Damaged("tensor ", Quote(name), " has ", entry.bytes, " bytes, which is not the size of ", entry.type, " ",
+                   FormatShape(entry.shape));
+  }
+  return entry;
+}
+
+absl::Status CheckCoverage(std::span<const TensorEntry> tensors, int64_t begin, int64_t end) {
+  std::vector<const TensorEntry*> by_offset;
+  for (const TensorEntry& tensor : tensors) by_offset.push_back(&tensor);
+  std::ranges::sort(by_offset, {}, [](const TensorEntry* tensor) { return std::pair(tensor->offset, tensor->bytes); });
+  for (const TensorEntry* tensor : by_offset) {
+    if (tensor->offset != begin) {
+      return Damaged("tensor ", Quote(tensor->name), tensor->offset < begin ? " overlaps another" : " follows a gap");
+    }
+    begin += tensor->bytes;
+  }
+  if (begin > end) return Damaged("the file is truncated: it has ", end, " of ", begin, " bytes");
+  if (begin < end) return Damaged("the file has ", end - begin, " bytes after its last tensor");
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<SafetensorsHeader> SafetensorsHeader::Read(const File& file) {
+  ABSL_ASSIGN_OR_RETURN(const FileFormat format, DetectFormat(file));
+  if (format != FileFormat::kSafetensors) return Damaged("it is an .npy file, not safetensors; gemmctl put converts it");
+  ABSL_ASSIGN_OR_RETURN(const struct stat status, file.Stat());
+  int64_t length = 0;
+  ABSL_RETURN_IF_ERROR(file.ReadAt(0, std::as_writable_bytes(std::span(&length, 1))));
+  if (length > kMaxSafetensorsHeaderBytes) {
+    return Damaged("the header has ", length, " bytes, and the limit is ", kMaxSafetensorsHeaderBytes);
+  }
+  std::string text(length, '\0');
+  ABSL_RETURN_IF_ERROR(file.ReadAt(sizeof length, std::as_writable_bytes(std::span(text))));
+  const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!json.is_object()) return Damaged("the header is not valid JSON");
+
+  const int64_t data_offset = int64_t{sizeof length} + length;
+  SafetensorsHeader header;
+  for (const auto& [name, description] : json.items()) {
+    if (name == "__metadata__") continue;
+    ABSL_ASSIGN_OR_RETURN(header.tensors_.emplace_back(), ParseEntry(name, description, data_offset));
+  }
+  ABSL_RETURN_IF_ERROR(CheckCoverage(header.tensors_, data_offset, status.st_size));
+  return header;
+}
+
+absl::StatusOr<const TensorEntry*> SafetensorsHeader::Find(std::optional<std::string_view> name) const {
+  if (!name && tensors_.size() == 1) return tensors_.data();
+  if (tensors_.empty()) return absl::NotFoundError("the file holds no tensors");
+  auto near = std::ranges::lower_bound(tensors_, name.value_or(""), {},
+                                       [](const TensorEntry& tensor) { return std::string_view(tensor.name); });
+  if (name && near != tensors_.end() && near->name == *name) return &*near;
+
+  constexpr ptrdiff_t kListed = 4;
+  near -= std::min(near - tensors_.begin(), std::max(kListed / 2, kListed - (tensors_.end() - near)));
+  const std::string names =
+      absl::StrJoin(near, near + std::min(kListed, tensors_.end() - near), ", ",
+                    [](std::string* out, const TensorEntry& tensor) { out->append(Quote(tensor.name)); });
+  if (name) return absl::NotFoundError(absl::StrCat("the file has no tensor ", Quote(*name), "; it has ", names, std::ssize(tensors_) > kListed ? " and others" : ""));
+  return absl::InvalidArgumentError(absl::StrCat("the file holds ", tensors_.size(), " tensors; name one, such as ", names));
+}
+
+std::string_view SafetensorsName(DType type) {
+  return std::array{"F16", "BF16", "F32", "F64"}[static_cast<int>(type)];
+}
+
+absl::StatusOr<DType> TypeOfSafetensorsName(std::string_view type) {
+  for (const DType known : kDTypes) {
+    if (SafetensorsName(known) == type) return known;
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("the tensor's type is ", Quote(type), "; only F16, BF16, F32 and F64 can be multiplied"));
+}
+
+std::string EncodeSafetensorsHeader(std::span<const TensorEntry> tensors) {
+  Json json = Json::object();
+  int64_t offset = 0;
+  for (const TensorEntry& tensor : tensors) {
+    json[tensor.name] = {{"dtype", tensor.type}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + tensor.bytes}}};
+    offset += tensor.bytes;
+  }
+  std::string text = json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  text.resize(RoundUp(text.size(), 8), ' ');
+  const uint64_t length = text.size();
+  return absl::StrCat(std::string_view(reinterpret_cast<const char*>(&length), sizeof length), text);
+}
+
+}  // namespace gemmserve

@@ -1,0 +1,50 @@
+// The safetensors format: the length of a JSON header, the header, and the tensors' bytes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tensor/dtype.h"
+#include "tensor/file.h"
+#include "tensor/shape.h"
+
+namespace gemmserve {
+
+inline constexpr int64_t kMaxSafetensorsHeaderBytes = 16 << 20;
+
+struct TensorEntry {
+  std::string name;
+  std::string type;  // As the format spells it. Any type may be listed.
+  Shape shape;
+  int64_t offset = 0;  // From the start of the file.
+  int64_t bytes = 0;
+};
+
+class SafetensorsHeader {
+ public:
+  // FAILED_PRECONDITION, with the cause, unless the tensors cover the rest of the file exactly.
+  static absl::StatusOr<SafetensorsHeader> Read(const File& file);
+
+  // In the order of their names.
+  const std::vector<TensorEntry>& tensors() const { return tensors_; }
+
+  // Without a name, the file's only tensor. The errors list some of the names that there are.
+  absl::StatusOr<const TensorEntry*> Find(std::optional<std::string_view> name) const;
+
+ private:
+  std::vector<TensorEntry> tensors_;
+};
+
+std::string_view SafetensorsName(DType type);
+// INVALID_ARGUMENT if tensors of that type cannot be multiplied.
+absl::StatusOr<DType> TypeOfSafetensorsName(std::string_view type);
+
+// What comes before the bytes of `tensors`, which follow in that order. Their offsets are ignored.
+std::string EncodeSafetensorsHeader(std::span<const TensorEntry> tensors);
+
+}  // namespace gemmserve

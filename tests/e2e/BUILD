@@ -1,0 +1,52 @@
+package(default_testonly = True)
+
+cc_library(
+    name = "served",
+    srcs = [
+        "programs.cc",
+        "served.cc",
+    ],
+    hdrs = [
+        "programs.h",
+        "served.h",
+    ],
+    data = [
+        "//client/cli:gemmctl",
+        "//server:gemmserve",
+    ],
+    deps = [
+        "//client/cpp:client",
+        "//server",
+        "//server/engine:cpu",
+        "//server/engine:cuda",
+        "//tests/support:arrays",
+        "//tests/support:gpu",
+        "//tests/support:process",
+    ],
+)
+
+cc_test(
+    name = "e2e_test",
+    size = "large",
+    srcs = glob(
+        ["*_test.cc"],
+        exclude = ["tools_test.cc"],
+    ),
+    tags = ["gpu"],
+    deps = [
+        ":served",
+        "//client/load",
+        "//tests/support:device_matrix",
+    ],
+)
+
+cc_test(
+    name = "tools_test",
+    srcs = ["tools_test.cc"],
+    data = [
+        "//tools:toolchain",
+        "@conda//:curl",
+        "@conda//:grpcurl",
+    ],
+    deps = [":served"],
+)

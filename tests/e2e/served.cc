@@ -1,0 +1,140 @@
+#include "tests/e2e/served.h"
+
+#include <arpa/inet.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "absl/log/check.h"
+#include "absl/status/status_macros.h"
+#include "absl/time/clock.h"
+#include "client/cpp/connection.h"
+#include "server/engine/cpu_engine.h"
+#include "server/engine/cuda_engine.h"
+#include "tensor/convert.h"
+#include "tests/support/gpu.h"
+
+namespace gemmserve::testing {
+
+void ControlledEngine::SetStalled(bool stalled) {
+  const absl::MutexLock lock(mutex_);
+  stalled_ = stalled;
+}
+
+void ControlledEngine::AwaitStalledLanes(int count) {
+  auto enough = [&] { return stalled_lanes_ >= count; };
+  const absl::MutexLock lock(mutex_, absl::Condition(&enough));
+}
+
+absl::StatusOr<std::unique_ptr<Weights>> ControlledEngine::Load(const ConstStack& b, DType type, ByteSource source,
+                                                                std::span<std::byte> buffer) {
+  ++loads;
+  return real_->Load(b, type, source, buffer);
+}
+
+absl::StatusOr<StageSeconds> ControlledEngine::Run(int lane, std::span<const Product> batch) {
+  {
+    auto released = [this] { return !stalled_; };
+    const absl::MutexLock lock(mutex_);
+    ++stalled_lanes_;
+    mutex_.Await(absl::Condition(&released));
+    --stalled_lanes_;
+  }
+  ABSL_RETURN_IF_ERROR(check(batch));
+  for (const Product& product : batch) rows += product.rows();
+  return real_->Run(lane, batch);
+}
+
+void Served::Start(const std::string& device, int64_t staging_mib) {
+  if (device != "cpu") RequireGpu();
+  if (!MayContinue()) return;
+  absl::StatusOr<std::unique_ptr<Engine>> engine =
+      device == "cpu" ? MakeCpuEngine(staging_mib << 20)
+                      : MakeCudaEngine({.staging_bytes = staging_mib << 20, .force_sm80 = device == "sm80"});
+  ASSERT_THAT(engine, IsOk());
+  engine_ = std::make_unique<ControlledEngine>(*std::move(engine));
+  std::ranges::fill(engine_->staging(), std::byte{0xff});
+  server_ = Server::Start(options_, *engine_).value();
+  client_ = Client::Connect(server_->address()).value();
+  stub_ = v1::GemmService::NewStub(MakeChannel(server_->address()));
+}
+
+void Served::TearDown() {
+  if (engine_) engine_->SetStalled(false);
+  client_.reset();
+  stub_.reset();
+  // Whatever a test did, nothing may stay behind.
+  if (server_) AwaitMetric("staging_used_bytes", 0);
+}
+
+absl::StatusOr<v1::MultiplyResponse> Served::Call(const v1::MultiplyRequest& request, absl::Duration timeout) const {
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+  v1::MultiplyResponse response;
+  ABSL_RETURN_IF_ERROR(wire::FromGrpc(stub_->Multiply(&context, request, &response)));
+  return response;
+}
+
+std::string Served::Scrape() const { return HttpGet(server_->metrics_address(), "/metrics"); }
+
+double Served::Metric(const std::string& series) const { return MetricIn(Scrape(), series); }
+
+void Served::AwaitMetric(const std::string& series, double value) const {
+  const absl::Time give_up = absl::Now() + absl::Seconds(30);
+  while (Metric(series) != value && absl::Now() < give_up) absl::SleepFor(absl::Milliseconds(2));
+  ASSERT_EQ(Metric(series), value) << series;
+}
+
+v1::Matrix MessageOf(const Array& array) {
+  const Stack stack = array.stack();
+  v1::Matrix matrix;
+  wire::EncodeLayout({stack.first, stack.count, stack.stride_bytes}, array.order, matrix);
+  matrix.set_data(wire::Alias(array.data, array.bytes()));
+  return matrix;
+}
+
+v1::MultiplyRequest RequestOf(const Array& a, const Operand& b) {
+  v1::MultiplyRequest request;
+  *request.mutable_a() = MessageOf(a);
+  v1::Operand& operand = *request.add_layers()->mutable_b();
+  if (const auto* name = std::get_if<std::string>(&b)) {
+    operand.set_stored(*name);
+  } else {
+    *operand.mutable_matrix() = MessageOf(std::get<Array>(b));
+  }
+  return request;
+}
+
+Array ResultOf(const v1::MultiplyResponse& response) {
+  ConstStack stack = wire::DecodeWithData(response.d(), "d").value();
+  const std::string bytes(response.d().data());
+  stack.first.data = reinterpret_cast<const std::byte*>(bytes.data());
+  Array array = Array::Allocate(stack.first.type, {stack.count * stack.first.rows, stack.first.cols}).value();
+  for (int64_t i = 0; i < stack.count; ++i) ConvertMatrix(stack[i], MatrixOf(array).Rows(i * stack.first.rows, stack.first.rows));
+  return array;
+}
+
+std::string HttpGet(const std::string& address, const std::string& path) {
+  const File socket = File::Adopt(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "open a socket").value();
+  const sockaddr_in to{.sin_family = AF_INET,
+                       .sin_port = htons(std::stoi(address.substr(address.rfind(':') + 1))),
+                       .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  PCHECK(connect(socket.descriptor(), reinterpret_cast<const sockaddr*>(&to), sizeof to) == 0);
+  const std::string request = "GET " + path + " HTTP/1.0\r\n\r\n";
+  PCHECK(write(socket.descriptor(), request.data(), request.size()) == std::ssize(request));
+  std::string answer;
+  std::array<char, 4096> buffer{};
+  for (ssize_t count = 0; (count = read(socket.descriptor(), buffer.data(), buffer.size())) > 0;) answer.append(buffer.data(), count);
+  return answer.substr(answer.find("\r\n\r\n") + 4);
+}
+
+double MetricIn(const std::string& text, const std::string& series) {
+  const std::string start = "\ngemmserve_" + series + " ";
+  const size_t position = text.find(start);
+  CHECK_NE(position, std::string::npos) << "no series " << series;
+  return std::stod(text.substr(position + start.size(), 40));
+}
+
+}  // namespace gemmserve::testing

@@ -1,0 +1,11 @@
+cc_test(
+    name = "server_test",
+    srcs = glob(["*_test.cc"]),
+    deps = [
+        "//server/batch:scheduler",
+        "//server/batch:staging_pool",
+        "//server/store",
+        "//tests/support:arrays",
+        "//tests/support:process",
+    ],
+)

@@ -1,0 +1,166 @@
+#include "server/batch/batcher.h"
+
+#include <deque>
+#include <map>
+
+#include "server/batch/stacking.h"
+#include "tests/support/arrays.h"
+
+namespace gemmserve::testing {
+namespace {
+
+struct NoWeights : Weights {
+  int64_t bytes() const override { return 0; }
+};
+
+// A row costs about 4 KiB.
+struct TestJob : Job {
+  bool IsCancelled() const override { return cancelled; }
+  void Finish(absl::Status /*status*/) override {}
+  bool cancelled = false;
+};
+
+class BatcherTest : public ::testing::Test {
+ protected:
+  TestJob& Make(int64_t rows, ClientId client = 1, Priority priority = Priority::kNormal) {
+    TestJob& job = jobs_.emplace_back();
+    job.type = DType::kF16;
+    job.a = {{Layout::Of(DType::kF16, rows, 1024)}};
+    job.b = {{Layout::Of(DType::kF16, 1024, 1024)}};
+    job.d = {{Layout::Of(DType::kF16, rows, 1024)}};
+    job.weights = weights_;
+    job.client = client;
+    job.priority = priority;
+    return job;
+  }
+  TestJob& Add(auto... arguments) {
+    TestJob& job = Make(arguments...);
+    batcher_.Add(&job);
+    return job;
+  }
+  std::vector<Piece> Take() {
+    std::vector<Piece> batch;
+    batcher_.Take(now_, batch, endings_);
+    return batch;
+  }
+  void Return(std::span<const Piece> batch, const absl::Status& status = absl::OkStatus()) {
+    Batcher::Return(batch, status, endings_);
+  }
+
+  const absl::Time now_ = absl::FromUnixSeconds(100);
+  std::shared_ptr<const Weights> weights_ = std::make_shared<NoWeights>();
+  std::deque<TestJob> jobs_;
+  std::vector<Ending> endings_;
+  Batcher batcher_{{.batch_cost = 512 << 10, .small_job_cost = 64 << 10, .batch_pieces = 50}};
+};
+
+TEST_F(BatcherTest, ALoneJobWaitsForNothing) {
+  const TestJob& job = Add(1);
+  const std::vector<Piece> batch = Take();
+  ASSERT_EQ(batch.size(), 1);
+  EXPECT_EQ(batcher_.waiting(), 0);
+  EXPECT_TRUE(endings_.empty());
+  Return(batch);
+  ASSERT_EQ(endings_.size(), 1);
+  EXPECT_EQ(endings_[0].job, &job);
+  EXPECT_THAT(endings_[0].status, IsOk());
+}
+
+TEST_F(BatcherTest, WhatWaitsIsTakenTogetherUpToTheLimits) {
+  for (int i = 0; i < 70; ++i) Add(1, i % 3);
+  EXPECT_EQ(Take().size(), 50);
+  EXPECT_EQ(Take().size(), 20);
+  for (int i = 0; i < 20; ++i) Add(10);
+  EXPECT_EQ(Take().size(), 12);
+}
+
+TEST_F(BatcherTest, ALargeJobIsCutAndEndsWithItsLastReturnedPiece) {
+  TestJob& job = Make(300);
+  job.d.count = 2;
+  batcher_.Add(&job);
+  std::vector<std::vector<Piece>> batches;
+  int64_t rows = 0;
+  while (batcher_.waiting() > 0) {
+    for (const Piece& piece : batches.emplace_back(Take())) {
+      EXPECT_EQ(piece.index * 300 + piece.first_row, rows);
+      rows += piece.rows;
+    }
+  }
+  EXPECT_EQ(rows, 600);
+  EXPECT_GE(batches.size(), 5);
+  for (; !batches.empty(); batches.pop_back()) {
+    EXPECT_TRUE(endings_.empty());
+    Return(batches.back());
+  }
+  EXPECT_EQ(endings_.size(), 1);
+}
+
+TEST_F(BatcherTest, SmallJobsPassLargeOnesAndRideAlone) {
+  Add(100000);
+  Take();
+  const TestJob& small = Add(1);
+  const std::vector<Piece> batch = Take();
+  ASSERT_EQ(batch.size(), 1);
+  EXPECT_EQ(batch[0].job, &small);
+}
+
+TEST_F(BatcherTest, AStreamOfSmallJobsDoesNotStarveALargeOne) {
+  const TestJob& large = Add(1000, 1);
+  for (int i = 0; i < 2000 && (endings_.empty() || endings_.back().job != &large); ++i) {
+    Add(1, 100 + i);
+    Return(Take());
+  }
+  EXPECT_EQ(endings_.back().job, &large);
+}
+
+TEST_F(BatcherTest, AClientsBacklogDoesNotDelayAnother) {
+  for (int i = 0; i < 1000; ++i) Add(1, 1);
+  Take();
+  const TestJob& other = Add(1, 2);
+  EXPECT_THAT(Take(), ::testing::Contains(::testing::Field(&Piece::job, &other)));
+}
+
+TEST_F(BatcherTest, PrioritiesShareEightToOne) {
+  for (const Priority priority : {Priority::kLow, Priority::kNormal, Priority::kHigh}) Add(1000000, 1, priority);
+  std::map<Priority, int> pieces;
+  for (int i = 0; i < 730; ++i) ++pieces[Take().at(0).job->priority];
+  EXPECT_NEAR(pieces[Priority::kLow], 10, 1);
+  EXPECT_NEAR(pieces[Priority::kNormal], 80, 1);
+}
+
+TEST_F(BatcherTest, CancelledExpiredAndEmptyJobsLaunchNothing) {
+  Add(1).cancelled = true;
+  Add(1).deadline = now_;
+  Add(0);
+  EXPECT_TRUE(Take().empty());
+  std::vector<absl::StatusCode> codes;
+  for (const Ending& ending : endings_) codes.push_back(ending.status.code());
+  EXPECT_THAT(codes, ::testing::ElementsAre(absl::StatusCode::kCancelled, absl::StatusCode::kDeadlineExceeded, absl::StatusCode::kOk));
+}
+
+TEST_F(BatcherTest, AFailedJobStopsButEndsOnlyWhenNoPieceIsOut) {
+  Add(100000);
+  const std::vector<Piece> first = Take();
+  const std::vector<Piece> second = Take();
+  Return(first, absl::InternalError("lost"));
+  EXPECT_TRUE(Take().empty());
+  EXPECT_TRUE(endings_.empty());
+  Return(second);
+  EXPECT_THAT(endings_.at(0).status, Fails(absl::StatusCode::kInternal, "lost"));
+}
+
+TEST_F(BatcherTest, OnlyRowsThatShareALayerAreStacked) {
+  Add(2);
+  Add(1).alpha = 2;
+  Add(1).weights = std::make_shared<NoWeights>();
+  Add(1).first_weight = 1;
+  Add(1).d.first.type = DType::kF32;
+  Add(4).a = {{Layout::Of(DType::kF16, 4, 1024, Order::kColumnMajor)}};
+  Add(3);
+  std::vector<int64_t> rows;
+  for (const Product& product : StackPieces(Take())) rows.push_back(product.rows());
+  EXPECT_THAT(rows, ::testing::ElementsAre(5, 1, 1, 1, 1, 4));
+}
+
+}  // namespace
+}  // namespace gemmserve::testing

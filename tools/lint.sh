@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Runs every linter on every file that git knows or would add. Called by `./run lint`.
+set -euo pipefail
+
+files() {
+  git ls-files --cached --others --exclude-standard --deduplicate -z -- "$@" | xargs -0 -r ls -d -- 2>/dev/null || true
+}
+mapfile -t cpp < <(files '*.cc' '*.h' '*.cu' '*.cuh')
+mapfile -t starlark < <(files WORKSPACE '*BUILD' '*.bzl')
+mapfile -t shell < <(files run .ci/run '*.sh')
+
+if [[ ${1:-} == --fix ]]; then
+  clang-format -i "${cpp[@]}"
+  buildifier "${starlark[@]}"
+  buf format --write proto
+fi
+
+clang-format --dry-run --Werror "${cpp[@]}"
+# Bazel 7 has the C++ rules built in, and there is no rules_cc to load them from.
+buildifier -mode=check -lint=warn \
+  -warnings=-native-cc-binary,-native-cc-library,-native-cc-test,-native-cc-toolchain,-native-cc-toolchain-suite,-native-cc-info \
+  "${starlark[@]}"
+buf format --diff --exit-code proto
+buf lint proto
+shellcheck --external-sources "${shell[@]}"
+
+bazel build --ui_event_filters=-info --noshow_progress --show_result=0 //proto:gemm_sources //bench/service:plain_messages_sources
+cuda=$GEMMSERVE_BUILD_ENV/targets/x86_64-linux
+flags=(-std=c++20 -DNDEBUG -I. -isystem bazel-bin/proto -isystem bazel-bin/bench/service
+  -isystem "$GEMMSERVE_BUILD_ENV/include" -isystem "$cuda/include"
+  --sysroot="$GEMMSERVE_BUILD_ENV/x86_64-conda-linux-gnu/sysroot"
+  --gcc-install-dir="$(dirname "$(gcc -print-libgcc-file-name)")")
+tidy() {
+  local pattern=$1
+  shift
+  files "$pattern" | xargs -d '\n' -P "$(nproc)" -I {} clang-tidy --quiet {} -- "${flags[@]}" "$@" 2>&1 |
+    sed '/warnings\? generated/d'
+}
+tidy '*.cc'
+tidy '*.cu' -xcuda --cuda-host-only -nocudalib --cuda-path="$cuda" -isystem "$cuda/include/cccl" -Wno-unknown-cuda-version
+echo "lint: clean"

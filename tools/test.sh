@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Runs the tests, and counts them. Called by `./run test`.
+set -euo pipefail
+
+logs=$(bazel info bazel-testlogs 2>/dev/null)
+[[ ! -d $logs ]] || find "$logs" -name test.xml -delete
+status=0
+bazel test --keep_going "${@:-//...}" || status=$?
+
+mkdir -p "$logs"
+count() {
+  find "$logs" -name test.xml -exec cat {} + | grep -cE "$1" || true
+}
+all=$(count '<testcase ')
+skipped=$(count '<testcase .* result="skipped"')
+passed=$(count '<testcase .* result="completed".*/>$')
+failed=$((all - skipped - passed))
+# What did not build has failed too.
+((status == 0 || failed > 0)) || failed=1
+echo "$passed passed, $failed failed, $skipped skipped"
+exit "$status"

@@ -22,6 +22,7 @@ cc_library(
         "device_math.cuh",
         "epilogue.cuh",
         "full_range.cuh",
+        "split.cuh",
         "store_fragments.cuh",
     ],
     deps = [":task"],

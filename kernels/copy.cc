@@ -34,14 +34,14 @@ absl::Status CopyMatrices(const Device& device, std::span<const Copy> copies, cu
       from_pitch = to_pitch = width *= std::exchange(lines, 1);
     }
     if (width * lines >= kLeastEngineBytes && width >= kLeastEngineLineBytes) {
-      ABSL_RETURN_IF_ERROR(Check(
-          lines == 1 ? cudaMemcpyAsync(to.data, from.data, width, cudaMemcpyDefault, stream)
-                     : cudaMemcpy2DAsync(to.data, to_pitch, from.data, from_pitch, width, lines, cudaMemcpyDefault, stream),
-          "copy a matrix"));
+      ABSL_RETURN_IF_ERROR(Check(lines == 1 ? cudaMemcpyAsync(to.data, from.data, width, cudaMemcpyDefault, stream)
+                                            : cudaMemcpy2DAsync(to.data, to_pitch, from.data, from_pitch, width, lines,
+                                                                cudaMemcpyDefault, stream),
+                                 "copy a matrix"));
       continue;
     }
-    const int64_t bits = reinterpret_cast<intptr_t>(from.data) | reinterpret_cast<intptr_t>(to.data) | width |
-                         from_pitch | to_pitch;
+    const int64_t bits =
+        reinterpret_cast<intptr_t>(from.data) | reinterpret_cast<intptr_t>(to.data) | width | from_pitch | to_pitch;
     const int word = bits % 16 == 0 ? 16 : bits % 4 == 0 ? 4 : 2;
     // The kernel counts words in 32 bits.
     constexpr int64_t kMostLines = 1 << 20;

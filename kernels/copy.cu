@@ -30,11 +30,12 @@ __device__ __forceinline__ void CopyWords(const CopyTask& task, unsigned first) 
 
 template <int kCapacity>
 __global__ void __launch_bounds__(kHelperThreads) Copy(const __grid_constant__ Table<CopyTask, kCapacity> table) {
-  LetNextKernelStart();
+  LetNextKernelStartIfSmall();
   int unit = blockIdx.x;
   const CopyTask& task = table.Find(unit);
   const unsigned first = static_cast<unsigned>(unit) * kCopyUnitWords;
   AwaitPreviousKernel();
+  LetNextKernelStart();
   if (task.word_bytes == 16) {
     CopyWords<uint4>(task, first);
   } else if (task.word_bytes == 4) {

@@ -1,31 +1,148 @@
+// An SM runs its tiles either as fast as one tile's chain of latencies allows, times the tiles that fit at once, or as
+// fast as its tensor cores and its path to the L2 allow. Device memory sets a third limit.
+//
+// The constants describe the kernels, not any shapes. They were fitted to `kernel_bench --tilings` on an H100.
 #include "kernels/cost.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "kernels/summation.h"
+#include "kernels/tiles.h"
 
 namespace gemmserve::kernels {
+namespace {
 
-double EstimateClocks(const Device& device, const Tiling& tiling, std::span<const Problem> group) {
+// In clocks.
+struct KernelCosts {
+  double launch;
+  double tile;         // Starting one.
+  double block;        // The latency of a block of K,
+  double fragment;     // and what each of a warp's m16n8 fragments adds to it.
+  double patch;        // The latency of storing 16 x 32 elements.
+  double slowdown;     // Against the peak rate of the tensor cores.
+  double issue_share;  // The part of a tile's latency during which it keeps the SM from other tiles.
+};
+
+struct Costs {
+  KernelCosts wgmma, wgmma_f32, mma, any_layout, any_layout_f32, ffma;
+  double tma_patch;
+  double column_major_patch;  // In addition.
+  double l2_bytes_per_clock;  // Into one SM.
+  double memory_latency;
+  double cluster_launch;
+  double pack_launch;
+  double pack_passes;  // Over A.
+};
+
+constexpr Costs kCosts = {
+    .wgmma = {3500, 280, 130, 3.1, 830, 1.1, 0.42},
+    .wgmma_f32 = {4200, 170, 360, 34, 1600, 1.8, 0.5},
+    .mma = {4300, 980, 550, 15, 1400, 1.8, 0.38},
+    .any_layout = {1700, 750, 550, 84, 690, 1.7, 0.66},
+    .any_layout_f32 = {2500, 1200, 1300, 130, 440, 1.7, 0.67},
+    .ffma = {750, 450, 750, 450, 390, 1, 0.62},
+    .tma_patch = 140,
+    .column_major_patch = 60,
+    .l2_bytes_per_clock = 54,
+    .memory_latency = 2200,
+    .cluster_launch = 2000,
+    .pack_launch = 1700,
+    .pack_passes = 1.4,
+};
+
+// The larger of two times, or somewhat more where they are close.
+double Overlapped(double first, double second) {
+  return std::sqrt(std::sqrt(first * first * first * first + second * second * second * second));
+}
+
+// What the model needs of a tiling.
+struct Shape {
+  const KernelCosts* costs;
+  int warp_rows;
+  int warp_cols;
+  int resident;  // Tiles that an SM works on at once.
+
+  Shape(const Device& device, const Tiling& tiling, DType type) {
+    const bool is_f32 = type == DType::kF32;
+    if (tiling.kernel == Kernel::kWgmma) {
+      *this = {is_f32 ? &kCosts.wgmma_f32 : &kCosts.wgmma, 16, tiling.cols, tiling.thread_blocks_per_sm};
+    } else if (tiling.kernel == Kernel::kFfma) {
+      *this = {&kCosts.ffma, tiling.rows / kFfmaWarps, tiling.cols, 4};
+    } else {
+      const MmaTile& tile = MmaTiles(type)[tiling.variant];
+      const KernelCosts* any_layout = is_f32 ? &kCosts.any_layout_f32 : &kCosts.any_layout;
+      const int registers = is_f32 || tile.warp_rows * tile.warp_cols > 512 ? 200 : 128;
+      *this = {tile.any_layout ? any_layout : &kCosts.mma, tile.warp_rows, tile.warp_cols,
+               std::max(1, std::min(device.shared_bytes / tiling.shared_bytes, 65536 / registers / tiling.threads))};
+    }
+  }
+  Shape(const KernelCosts* costs, int warp_rows, int warp_cols, int resident)
+      : costs(costs), warp_rows(warp_rows), warp_cols(warp_cols), resident(resident) {}
+};
+
+// Sums over the problems of a group.
+struct Work {
   double tiles = 0;
-  double work = 0;
+  double latency = 0;
+  double occupancy = 0;
   double bytes = 0;
   double a_bytes = 0;
-  for (const Problem& p : group) {
-    const Summation summation = Summation::Of(p.b.layout);
-    const double count = 1.0 * RoundUp(CeilDiv(p.m(), tiling.rows), tiling.cluster) * CeilDiv(p.n(), tiling.cols) * summation.splits;
-    const double rows = tiling.kernel == Kernel::kWgmma ? RoundUp(tiling.rows, 64) : tiling.rows;
-    const double mma = rows * tiling.cols / 32 * (p.type() == DType::kF32 ? 3 : p.type() == DType::kF64 ? 4 : 1) * (tiling.kernel == Kernel::kWgmma ? 1 : 1.6);
-    const double load = (std::min(tiling.rows, p.m()) + 1.0 * tiling.cols / tiling.cluster) * Planes(p.type()) * 128 / 40;
+
+  void Add(const Tiling& tiling, const Shape& shape, const Problem& problem, double weight) {
+    const KernelCosts& costs = *shape.costs;
+    const DType type = problem.type();
+    const Summation summation = Summation::Of(problem.b.layout);
+    const double count = weight * RoundUp(CeilDiv(problem.m(), tiling.rows), tiling.cluster) *
+                         CeilDiv(problem.n(), tiling.cols) * std::max(summation.splits, 1);
+    const int rows = std::min(tiling.rows, problem.m());
+    const int cols = std::min(tiling.cols, problem.n());
+
+    // One block of K. An SM does 2048 multiply-adds of 16 bits in a clock, and 128 of f64.
+    const int multiplied_rows = tiling.kernel == Kernel::kWgmma ? RoundUp(tiling.rows, 64) : tiling.rows;
+    const double passes = type == DType::kF32 ? 3 : type == DType::kF64 ? 4 : 1;
+    const double tensor =
+        tiling.kernel == Kernel::kFfma ? 0 : costs.slowdown * passes * multiplied_rows * tiling.cols / 32;
+    const double loading =
+        Planes(type) * (rows + 1.0 * cols / tiling.cluster) * kBlockBytes / kCosts.l2_bytes_per_clock;
+    const double busy = Overlapped(tensor, loading);
+    const int chain_cols = tiling.kernel == Kernel::kFfma ? RoundUp(cols, 32) : shape.warp_cols;
+    const double chain = costs.block + costs.fragment * shape.warp_rows * chain_cols / 128;
+    const double waiting = kCosts.memory_latency / std::max(1, (tiling.stages - 1) * tiling.blocks_per_stage);
+
+    const double patch = tiling.tma_store ? kCosts.tma_patch * static_cast<double>(SizeOf(problem.d.type)) / 2
+                                          : costs.patch + (problem.d.row_major() ? 0 : kCosts.column_major_patch);
+    const double ends = costs.tile + patch * CeilDiv(std::min(shape.warp_rows, rows), 16) *
+                                         CeilDiv(std::min(shape.warp_cols, cols), 32);
+    const double blocks = summation.blocks_per_split;
+    const double stalled_blocks = std::max(0.0, blocks - (tiling.stages - 1) * tiling.blocks_per_stage);
+    const double step = Overlapped(chain, busy);
     tiles += count;
-    work += count * (summation.blocks_per_split * (std::max({mma, load, 150.0}) + 0.05 * load) + 500 + rows * tiling.cols / 12);
-    a_bytes += static_cast<double>(p.a.dense_bytes());
-    bytes += static_cast<double>(p.a.dense_bytes() + p.b.layout.bytes() + p.d.dense_bytes());
+    latency += count * (ends + blocks * step + stalled_blocks * std::max(0.0, waiting - step));
+    occupancy += count * (costs.issue_share * ends + blocks * std::max(busy, costs.issue_share * chain));
+    a_bytes += weight * static_cast<double>(problem.a.dense_bytes());
+    bytes += weight * static_cast<double>(problem.a.dense_bytes() + problem.b.layout.bytes() + problem.d.dense_bytes());
   }
-  const double compute = tiles == 0 ? 0 : std::ceil(tiles / device.sm_count) * work / tiles;
-  const double memory = bytes / device.memory_bytes_per_clock;
-  return std::max(compute, memory) + 0.1 * std::min(compute, memory) + (tiling.packs_a ? 2500 + 2 * a_bytes / device.memory_bytes_per_clock : 0);
+};
+
+}  // namespace
+
+double EstimateClocks(const Device& device, const Tiling& tiling, std::span<const Problem> group) {
+  const Shape shape(device, tiling, group[0].type());
+  // Planning is on the path of every batch, so a few problems stand for a large group.
+  constexpr size_t kSamples = 4;
+  const size_t samples = std::min(group.size(), kSamples);
+  Work work;
+  for (size_t i = 0; i < samples; ++i) {
+    work.Add(tiling, shape, group[i * group.size() / samples],
+             static_cast<double>(group.size()) / static_cast<double>(samples));
+  }
+  const double per_sm = std::ceil(work.tiles / device.sm_count);
+  const double on_sm =
+      std::max(std::ceil(per_sm / shape.resident) * work.latency, per_sm * work.occupancy) / work.tiles;
+  const double packing = kCosts.pack_launch + kCosts.pack_passes * work.a_bytes / device.memory_bytes_per_clock;
+  return shape.costs->launch + (tiling.cluster > 1 ? kCosts.cluster_launch : 0) + (tiling.packs_a ? packing : 0) +
+         Overlapped(on_sm, work.bytes / device.memory_bytes_per_clock);
 }
 
 }  // namespace gemmserve::kernels

@@ -4,6 +4,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <bit>
 #include <type_traits>
 
 #include "kernels/task.h"
@@ -19,6 +20,11 @@ __device__ __forceinline__ int FreshLane() {
   asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
   __builtin_assume(lane >= 0 && lane < 32);
   return lane;
+}
+
+__device__ __forceinline__ unsigned BitsOf(__half2 pair) { return std::bit_cast<unsigned>(__half2_raw(pair)); }
+__device__ __forceinline__ unsigned BitsOf(__nv_bfloat162 pair) {
+  return std::bit_cast<unsigned>(__nv_bfloat162_raw(pair));
 }
 
 // Calls `body(T())` with the element type that `type` names. f64 only ever meets FP64 sums.
@@ -43,10 +49,21 @@ __device__ __forceinline__ void AwaitPreviousKernel() {
 #endif
 }
 
+// Safe before AwaitPreviousKernel, since the L2 sees that kernel's writes.
+__device__ __forceinline__ void PrefetchToL2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
 __device__ __forceinline__ void LetNextKernelStart() {
 #if __CUDA_ARCH__ >= 900
   cudaTriggerProgrammaticLaunchCompletion();
 #endif
+}
+
+// For a kernel's first line. If large grids queued up like this, their thread blocks would take whichever places came
+// free, and crowd onto a few SMs.
+__device__ __forceinline__ void LetNextKernelStartIfSmall() {
+  if (gridDim.x <= 32) LetNextKernelStart();
 }
 
 template <typename Single, typename Grouped>

@@ -20,11 +20,12 @@ struct PackTask {
   int rows;
   int depth;
   int rows_per_unit;    // A power of two, at most 32.
-  int chunks_per_unit;  // All of them for f32, whose rows are scaled as a whole.
+  int chunks_per_unit;  // Whole blocks. All of them for f32 weights, whose columns are scaled as a whole.
   int units_per_row;
-  bool full_range;  // Keeps the bits of every f32 row.
+  bool full_range;  // Keeps the bits of every column of f32 weights.
 };
 Entry PackEntry(DType type);
+Entry PackF32WeightsEntry();
 
 // Takes a Task whose `a` is the partial sums of `blocks` splits, and finishes their sum. A warp takes 4 x 32 elements.
 inline constexpr int kReduceWarpRows = 4;
@@ -59,12 +60,15 @@ Entry WgmmaEntry(int variant);
 struct WgmmaParams {
   CUtensorMap a_map;  // Used if the task has no packed_a.
   CUtensorMap d_map;  // Used if tma_store.
+  uint64_t a_cache_policy;
   uint64_t b_cache_policy;
+  uint64_t d_cache_policy;
   int tile_rows;  // A multiple of 16, at most 128. Each 64 take one consumer warpgroup.
   int cluster;    // With 2, two tiles below each other share their loads of B.
   int stages;
   int blocks_per_stage;
   bool tma_store;
+  bool prefetches_a;  // Into the L2, one tile ahead.
 };
 
 }  // namespace gemmserve::kernels

@@ -18,7 +18,14 @@ __device__ __forceinline__ Sum Finish(Sum sum, Sum alpha, Sum beta_c = 0) {
   return fma(alpha, sum, beta_c);
 }
 
-// One warp's kWarpStagingBytes of shared memory.
+// Two finished sums as a pair of 16-bit T.
+template <typename T>
+__device__ __forceinline__ unsigned FinishPair(float2 sums, float alpha) {
+  const float2 finished = {Finish(sums.x, alpha), Finish(sums.y, alpha)};
+  return std::is_same_v<T, __half> ? BitsOf(__float22half2_rn(finished)) : BitsOf(__float22bfloat162_rn(finished));
+}
+
+// One warp's WarpStagingBytes of shared memory.
 template <typename Sum>
 struct Patch {
   Sum* values;
@@ -47,11 +54,35 @@ __device__ __forceinline__ Tile PatchOf(Tile tile, int row, int col, int rows = 
   return tile;
 }
 
+// A whole patch without C, for a 16-bit D whose rows are aligned: each lane writes two chunks.
+template <typename T>
+__device__ __forceinline__ void StoreChunks(const Output& out, int64_t top, int left, Patch<float> patch) {
+  const int lane = FreshLane();
+  const float alpha = out.alpha;
+#pragma unroll
+  for (int row = lane / 4, half = 0; half < 2; ++half, row += 8) {
+    auto pair = [&](int index) {
+      return FinishPair<T>(reinterpret_cast<const float2&>(patch(row, lane % 4 * 8 + 2 * index)), alpha);
+    };
+    *reinterpret_cast<uint4*>(out.d.At<T>(top + row, left + lane % 4 * 8)) = {pair(0), pair(1), pair(2), pair(3)};
+  }
+}
+
 // Writes the elements of `patch` that `at` covers. The whole warp calls it, and may refill the patch afterwards.
 template <typename Sum>
 __device__ __forceinline__ void StorePatch(const Task& task, const Tile& at, Patch<Sum> patch) {
   constexpr int kPerLane = kPatchRows * kPatchCols / 32;
   const Output& out = task.output;
+  const int64_t top = int64_t{at.split} * task.m + at.row;
+  __syncwarp();
+  if constexpr (std::is_same_v<Sum, float>) {
+    if (out.whole_chunks && at.rows == kPatchRows && at.cols == kPatchCols) {
+      out.d.type == DType::kF16 ? StoreChunks<__half>(out, top, at.col, patch)
+                                : StoreChunks<__nv_bfloat16>(out, top, at.col, patch);
+      __syncwarp();
+      return;
+    }
+  }
   const int lane = FreshLane();
   const bool across = out.d.row_major;
   const int row = across ? 0 : lane % kPatchRows;
@@ -61,7 +92,6 @@ __device__ __forceinline__ void StorePatch(const Task& task, const Tile& at, Pat
   const int count = row >= at.rows || col >= at.cols ? 0 : across ? at.rows : (at.cols - col + 1) / 2;
 
   Sum values[kPerLane];
-  __syncwarp();
   if (across) {
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) values[i] = patch(i, col);
@@ -88,7 +118,7 @@ __device__ __forceinline__ void StorePatch(const Task& task, const Tile& at, Pat
     });
   }
   WithElementType<Sum>(out.d.type, [&]<typename T>(T) {
-    T* d = out.d.template At<T>(int64_t{at.split} * task.m + at.row + row, int64_t{at.col} + col);
+    T* d = out.d.template At<T>(top + row, int64_t{at.col} + col);
     const int64_t step = row_step * out.d.row_stride + col_step * out.d.col_stride;
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i, d += step) {

@@ -5,32 +5,50 @@
 namespace gemmserve::kernels {
 namespace {
 
-template <int kRows, int kCapacity>
-__global__ void __launch_bounds__(kFfmaWarps * 32) Ffma(const __grid_constant__ Table<Task, kCapacity> table) {
-  __shared__ alignas(16) float staging[kFfmaWarps][kWarpStagingBytes / sizeof(float)];
-  LetNextKernelStart();
+template <int kRows, int kCols, int kCapacity>
+__global__ void __launch_bounds__(kFfmaWarps * 32, 3) Ffma(const __grid_constant__ Table<Task, kCapacity> table) {
+  __shared__ alignas(16) float staging[kFfmaWarps][WarpStagingBytes(DType::kF32) / sizeof(float)];
+  LetNextKernelStartIfSmall();
   int unit = blockIdx.x;
   const Task& task = table.Find(unit);
   const int warp = threadIdx.x / 32;
-  const Tile at = PatchOf(task.TileAt(unit, kFfmaWarps * kRows, kPatchCols), warp * kRows, 0, kRows);
+  const int lane = threadIdx.x % 32;
+  const Tile tile = task.TileAt(unit, kFfmaWarps * kRows, kCols);
+  const Tile first = PatchOf(tile, warp * kRows, 0, kRows);
+  if (first.rows > 0) {
+    PrefetchToL2(task.a.data + (first.row + min(lane, first.rows - 1)) * task.a.row_stride * SizeOf(task.a.type));
+    PrefetchToL2(task.a.data +
+                 (first.row * task.a.row_stride + min(lane, task.k - 1) * task.a.col_stride) * SizeOf(task.a.type));
+    PrefetchColumns(task, tile);
+    for (const int plane : {0, 1}) {
+      const int col = first.col + min(lane, first.cols - 1);
+      PrefetchToL2(task.packed_b + (int64_t{plane} * task.n + col) * kBlockBytes + SwizzledOffset(col, 0));
+    }
+  }
   AwaitPreviousKernel();
-  if (at.rows <= 0) return;
-
-  float sums[kRows];
-  FfmaSums(task, at, staging[warp], sums);
-  const Patch<float> patch{staging[warp]};
+  LetNextKernelStart();
+  for (int col = 0; col < tile.cols && first.rows > 0; col += kPatchCols) {
+    const Tile at = PatchOf(tile, warp * kRows, col, kRows);
+    float sums[kRows];
+    FfmaSums(task, at, staging[warp], sums);
+    const Patch<float> patch{staging[warp]};
 #pragma unroll
-  for (int row = 0; row < kRows; ++row) patch(row, threadIdx.x % 32) = sums[row];
-  StorePatch(task, at, patch);
+    for (int row = 0; row < kRows; ++row) patch(row, lane) = sums[row];
+    StorePatch(task, at, patch);
+  }
 }
 
 template <int kVariant>
 Entry EntryFor() {
-  return EntryOf(Ffma<kFfmaWarpRows[kVariant], 1>, Ffma<kFfmaWarpRows[kVariant], kMaxGroup>);
+  constexpr FfmaTile kTile = kFfmaTiles[kVariant];
+  return EntryOf(Ffma<kTile.warp_rows, kTile.cols, 1>, Ffma<kTile.warp_rows, kTile.cols, kMaxGroup>);
 }
 
 }  // namespace
 
-Entry FfmaEntry(int variant) { return variant == 0 ? EntryFor<0>() : EntryFor<1>(); }
+Entry FfmaEntry(int variant) {
+  const std::array<Entry, kFfmaTiles.size()> entries = {EntryFor<0>(), EntryFor<1>(), EntryFor<2>()};
+  return entries[variant];
+}
 
 }  // namespace gemmserve::kernels

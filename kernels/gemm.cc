@@ -37,7 +37,8 @@ Entry GemmEntry(Family family, Kernel kernel, DType type, int variant) {
 }
 
 absl::Status LoadKernels(const Device& device) {
-  std::vector<Entry> entries = {CopyEntry(), FfmaEntry(0), FfmaEntry(1)};
+  std::vector<Entry> entries = {CopyEntry(), PackF32WeightsEntry()};
+  for (int variant = 0; variant < std::ssize(kFfmaTiles); ++variant) entries.push_back(FfmaEntry(variant));
   for (const DType type : kDTypes) {
     entries.push_back(PackEntry(type));
     entries.push_back(ReduceEntry(SumType(type)));
@@ -53,9 +54,10 @@ absl::Status LoadKernels(const Device& device) {
     for (const void* kernel : {entry.single, entry.grouped}) {
       cudaFuncAttributes attributes;
       ABSL_RETURN_IF_ERROR(Check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel"));
-      ABSL_RETURN_IF_ERROR(Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                                      device.shared_bytes - static_cast<int>(attributes.sharedSizeBytes)),
-                                 "allow a kernel its shared memory"));
+      ABSL_RETURN_IF_ERROR(
+          Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                     device.shared_bytes - static_cast<int>(attributes.sharedSizeBytes)),
+                "allow a kernel its shared memory"));
     }
   }
   return absl::OkStatus();
@@ -63,16 +65,16 @@ absl::Status LoadKernels(const Device& device) {
 
 // `source` has one row for each row of `layout`.
 absl::Status AddPacking(const Device& device, const ConstView& source, PackedLayout layout, std::byte* destination,
-                        bool full_range, Launcher<PackTask>& launcher) {
+                        bool is_weights, Launcher<PackTask>& launcher) {
   if (source.empty()) return absl::OkStatus();
   const int chunks = layout.blocks() * kBlockChunks;
-  // Threads run along a row if that is contiguous, and otherwise across enough rows to read whole sectors.
+  // Threads run along a row if that is contiguous, and otherwise across enough rows to read whole lines.
   int rows = std::clamp(kHelperThreads / static_cast<int>(std::bit_ceil<unsigned>(chunks)), 1, 32);
-  if (!source.row_major()) rows = std::max(rows, layout.type == DType::kF32 && layout.rows < 32 * device.sm_count ? 8 : 32);
+  if (!source.row_major()) rows = std::max(rows, static_cast<int>(std::bit_ceil<unsigned>(std::min(layout.rows, 32))));
   // Once there are thread blocks enough, each thread takes several chunks, and has that many loads in flight.
-  const bool plenty = int64_t{layout.rows} * chunks > int64_t{4} * kHelperThreads * 4 * device.sm_count;
+  const bool plenty = int64_t{layout.rows} * chunks > int64_t{2} * kHelperThreads * 4 * device.sm_count;
   if (plenty && source.row_major()) rows = std::min(32, 4 * rows);
-  const int per_unit = layout.type == DType::kF32 ? chunks : kHelperThreads / rows * (plenty ? 4 : 1);
+  const int per_unit = is_weights && layout.type == DType::kF32 ? chunks : kHelperThreads / rows * (plenty ? 4 : 1);
   const PackTask task{.source = Strided<const std::byte>::Of(source),
                       .packed = destination,
                       .rows = layout.rows,
@@ -80,7 +82,7 @@ absl::Status AddPacking(const Device& device, const ConstView& source, PackedLay
                       .rows_per_unit = rows,
                       .chunks_per_unit = per_unit,
                       .units_per_row = CeilDiv(chunks, per_unit),
-                      .full_range = full_range};
+                      .full_range = is_weights && Summation::Of(layout).ffma};
   return launcher.Add(task, int64_t{CeilDiv(layout.rows, rows)} * task.units_per_row);
 }
 
@@ -101,6 +103,11 @@ absl::Status FillWgmmaParams(const Device& device, const Step& step, WgmmaParams
     read_once &= problem.m() <= tiling.rows;
   }
   params.b_cache_policy = read_once && weight_bytes > device.l2_bytes / 2 ? kEvictFirst : kEvictNormal;
+  const int x = getenv("X_K") ? atoi(getenv("X_K")) : 0;
+  params.prefetches_a = x & 1;
+  params.d_cache_policy = x & 2 ? kEvictFirst : kEvictNormal;
+  params.a_cache_policy = x & 8 ? kEvictFirst : kEvictNormal;
+  if (x & 4) params.b_cache_policy = kEvictNormal;
   params.tile_rows = tiling.rows;
   params.cluster = tiling.cluster;
   params.stages = tiling.stages;
@@ -137,7 +144,8 @@ absl::Status LaunchStep(const Device& device, const Step& step, std::byte* works
               .output = {.d = Strided<std::byte>::Of(problem.d),
                          .c = Strided<const std::byte>::Of(problem.beta != 0 ? problem.c : ConstView()),
                          .alpha = problem.alpha,
-                         .beta = problem.beta},
+                         .beta = problem.beta,
+                         .whole_chunks = problem.beta == 0 && SizeOf(problem.d.type) == 2 && HasAlignedRows(problem.d)},
               .m = problem.m(),
               .n = problem.n(),
               .k = problem.k(),
@@ -174,8 +182,9 @@ absl::StatusOr<Device> OpenDevice(int ordinal) {
   ABSL_RETURN_IF_ERROR(
       Check(cudaDeviceGetAttribute(&memory_khz, cudaDevAttrMemoryClockRate, ordinal), "describe the GPU"));
   if (properties.major < 8) {
-    return absl::FailedPreconditionError(absl::StrCat(properties.name, " has compute capability ", properties.major, ".",
-                                                      properties.minor, "; the kernels need 8.0 (Ampere) or later"));
+    return absl::FailedPreconditionError(absl::StrCat(properties.name, " has compute capability ", properties.major,
+                                                      ".", properties.minor,
+                                                      "; the kernels need 8.0 (Ampere) or later"));
   }
   // Newer GPUs run PTX for sm_80, which does not wait for an overlapping launch.
   const bool hopper = properties.major == 9;
@@ -192,11 +201,12 @@ absl::StatusOr<Device> OpenDevice(int ordinal) {
 absl::Status PackWeights(const Device& device, std::span<const Packing> packings, cudaStream_t stream) {
   if (packings.empty()) return absl::OkStatus();
   for (const DType type : kDTypes) {
-    Launcher<PackTask> pack(device, stream, PackEntry(type), {.threads = kHelperThreads});
+    Launcher<PackTask> pack(device, stream, type == DType::kF32 ? PackF32WeightsEntry() : PackEntry(type),
+                            {.threads = kHelperThreads});
     for (const Packing& packing : packings) {
       if (packing.type != type) continue;
-      ABSL_RETURN_IF_ERROR(AddPacking(device, packing.b.Transposed(), packing.layout(), packing.destination,
-                                      Summation::Of(packing.layout()).ffma, pack));
+      ABSL_RETURN_IF_ERROR(
+          AddPacking(device, packing.b.Transposed(), packing.layout(), packing.destination, true, pack));
     }
     ABSL_RETURN_IF_ERROR(pack.Flush());
   }

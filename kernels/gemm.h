@@ -21,12 +21,12 @@
 namespace gemmserve::kernels {
 
 // Makes GPU `ordinal` the calling thread's device and loads every kernel onto it. FAILED_PRECONDITION if it is older
-// than Ampere. A caller may lower the result's family or shared memory, to run what a lesser GPU would.
+// than Ampere.
 absl::StatusOr<Device> OpenDevice(int ordinal);
 
 struct Packing {
-  ConstView b;  // K x N, in device memory.
-  DType type;   // The type in which products with it are taken.
+  ConstView b;                       // K x N, in device memory.
+  DType type;                        // The type in which products with it are taken.
   std::byte* destination = nullptr;  // layout().bytes() of device memory, aligned to 128.
 
   PackedLayout layout() const { return {type, static_cast<int>(b.cols), static_cast<int>(b.rows)}; }

@@ -65,7 +65,8 @@ class Launcher {
     }
     Table<T, 1> single{1, {0, table_.starts[1]}, {table_.tasks[0]}};
     const bool grouped = table_.count > 1;
-    std::array<void*, 2> arguments = {grouped ? static_cast<void*>(&table_) : &single, const_cast<void*>(shape_.params)};
+    std::array<void*, 2> arguments = {grouped ? static_cast<void*>(&table_) : &single,
+                                      const_cast<void*>(shape_.params)};
     const cudaError_t error = cudaLaunchKernelExC(&config, grouped ? entry_.grouped : entry_.single, arguments.data());
     table_.count = 0;
     return Check(error, "launch a kernel");

@@ -1,160 +1,212 @@
 // Brings an operand of any type, order and alignment into the layout of packed.h.
-#include "kernels/device_math.cuh"
 #include "kernels/entries.h"
+#include "kernels/split.cuh"
 
 namespace gemmserve::kernels {
 namespace {
-
-// f16 is normal down to 2^-14, and a row's largest element is scaled to at least 2^14.
-constexpr int kTopExponent = 14;
-constexpr int kWidestRange = 28;
-// Keeps 2^e a normal float.
-constexpr int kLeastExponent = -100;
 
 template <typename T, int kCount>
 struct alignas(kChunkBytes) Vector {
   T values[kCount];
 };
 
-// The elements of one chunk, with zeros past the end of the row.
-template <typename T, int kCount>
-__device__ __forceinline__ Vector<T, kCount> LoadChunk(const PackTask& task, int row, int chunk) {
-  const int64_t first = int64_t{chunk} * kCount;
-  const T* from = task.source.At<T>(row, first);
-  if (sizeof(T) * kCount >= kChunkBytes && task.source.row_major && first + kCount <= task.depth &&
-      reinterpret_cast<uintptr_t>(from) % kChunkBytes == 0) {
-    return *reinterpret_cast<const Vector<T, kCount>*>(from);
+// A thread's chunks of one row. Eight neighbouring lanes have the chunks of a block, so they write a whole line. If the
+// source is column-major, the four rows of a warp and those of the other warps use up each line that is read.
+template <DType kType>
+class Share {
+ public:
+  static constexpr int kCount = BlockDepth(kType) / kBlockChunks;
+
+  __device__ __forceinline__ Share(const PackTask& task, int unit)
+      : task_(task), layout_{kType, task.rows, task.depth} {
+    const int group = threadIdx.x / kBlockChunks;
+    step_ = kHelperThreads / task.rows_per_unit;
+    const int groups_per_row = step_ / kBlockChunks;
+    slot_ = task.source.row_major ? group / groups_per_row : group % task.rows_per_unit;
+    const int block = task.source.row_major ? group % groups_per_row : group / task.rows_per_unit;
+    const int64_t row = int64_t{unit / task.units_per_row} * task.rows_per_unit + slot_;
+    const int start = unit % task.units_per_row * task.chunks_per_unit;
+    row_ = static_cast<int>(row);
+    first_ = start + block * kBlockChunks + threadIdx.x % kBlockChunks;
+    end_ = row < task.rows ? start + min(task.chunks_per_unit, layout_.blocks() * kBlockChunks - start) : 0;
+    if (int64_t{first_} * kCount < task.depth && first_ < end_) {
+      PrefetchToL2(task.source.data +
+                   (row * task.source.row_stride + int64_t{first_} * kCount * task.source.col_stride) *
+                       SizeOf(task.source.type));
+    }
   }
-  Vector<T, kCount> loaded;
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) loaded.values[i] = first + i < task.depth ? from[i * task.source.col_stride] : T();
-  return loaded;
-}
 
-// A thread's chunks of one row. Neighbouring threads follow the contiguous direction of the source.
-struct Share {
-  int slot;  // The row's number within the thread block.
-  int row;
-  int first;
-  int end;
-  int step;
+  // The row's number within the thread block.
+  __device__ __forceinline__ int slot() const { return slot_; }
+  __device__ __forceinline__ bool leads_row() const { return first_ == 0 && end_ > 0; }
 
-  // Calls `body(chunk, elements)`, with several loads in flight.
-  template <typename T, int kCount, typename Body>
-  __device__ __forceinline__ void ForEachChunk(const PackTask& task, Body body) const {
+  __device__ __forceinline__ uint4& Destination(int chunk, int plane = 0) const {
+    return *reinterpret_cast<uint4*>(task_.packed + layout_.RowOffset(chunk / kBlockChunks, row_) +
+                                     plane * layout_.plane_bytes() + SwizzledOffset(row_, chunk % kBlockChunks));
+  }
+  __device__ __forceinline__ float& BlockScale(int chunk) const {
+    return *reinterpret_cast<float*>(task_.packed + layout_.ScaleOffset(chunk / kBlockChunks, row_));
+  }
+  __device__ __forceinline__ ColumnScale& Column() const {
+    return reinterpret_cast<ColumnScale*>(task_.packed + layout_.scales_offset())[row_];
+  }
+
+  // Calls `body(chunk, elements)`, with zeros past the end of the row, and with several loads in flight.
+  template <typename T, typename Body>
+  __device__ __forceinline__ void ForEachChunk(Body body) const {
     constexpr int kInFlight = 4;
-    for (int base = first; base < end; base += kInFlight * step) {
-      Vector<T, kCount> loaded[kInFlight];
+    const int64_t stride = task_.source.col_stride;
+    const T* row = task_.source.template At<T>(row_, 0);
+    const bool whole = sizeof(T) * kCount >= kChunkBytes && stride == 1 && task_.depth % kCount == 0 &&
+                       reinterpret_cast<uintptr_t>(row) % kChunkBytes == 0;
+    for (int base = first_; base < end_; base += kInFlight * step_) {
+      auto load_all = [&](auto load) {
+        T loaded[kInFlight][kCount];
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        if (base + i * step < end) loaded[i] = LoadChunk<T, kCount>(task, row, base + i * step);
-      }
+        for (int i = 0; i < kInFlight; ++i) {
+          const int chunk = base + i * step_;
+          load(row + int64_t{chunk} * kCount * stride, chunk < end_ ? task_.depth - chunk * kCount : 0, loaded[i]);
+        }
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        if (base + i * step < end) body(base + i * step, loaded[i]);
+        for (int i = 0; i < kInFlight; ++i) {
+          if (base + i * step_ < end_) body(base + i * step_, loaded[i]);
+        }
+      };
+      if (whole) {
+        load_all([](const T* from, int count, T(&to)[kCount]) {
+          const auto vector = count > 0 ? *reinterpret_cast<const Vector<T, kCount>*>(from) : Vector<T, kCount>();
+#pragma unroll
+          for (int i = 0; i < kCount; ++i) to[i] = vector.values[i];
+        });
+      } else {
+        load_all([stride](const T* from, int count, T(&to)[kCount]) {
+#pragma unroll
+          for (int i = 0; i < kCount; ++i, from += stride) to[i] = i < count ? *from : T();
+        });
       }
     }
   }
+
+ private:
+  const PackTask& task_;
+  PackedLayout layout_;
+  int slot_;
+  int row_;
+  int first_;
+  int end_;
+  int step_;
 };
 
-// The exponent by which an f32 row is scaled, or kFullRange.
 template <typename T>
-__device__ __forceinline__ int RowExponent(const PackTask& task, const Share& share) {
-  // Magnitudes as bits. Subtracting 1 from the smallest sends zeros to the far end.
-  __shared__ unsigned largest[32];
-  __shared__ unsigned smallest[32];
-  if (threadIdx.x < 32) {
-    largest[threadIdx.x] = 0;
-    smallest[threadIdx.x] = ~0U;
-  }
-  __syncthreads();
-  unsigned high = 0;
-  unsigned low = ~0U;
-  share.ForEachChunk<T, 8>(task, [&](int, const Vector<T, 8>& chunk) {
-#pragma unroll
-    for (const T value : chunk.values) {
-      const unsigned magnitude = __float_as_uint(static_cast<float>(value)) & 0x7fffffff;
-      high = max(high, magnitude);
-      low = min(low, magnitude - 1);
-    }
-  });
-  const unsigned peers = __match_any_sync(kWholeWarp, share.slot);
-  high = __reduce_max_sync(peers, high);
-  low = __reduce_min_sync(peers, low);
-  if (threadIdx.x % 32 == __ffs(peers) - 1) {
-    atomicMax(&largest[share.slot], high);
-    atomicMin(&smallest[share.slot], low);
-  }
-  __syncthreads();
-  if (largest[share.slot] == 0) return 0;
-  const int top = static_cast<int>(largest[share.slot] >> 23) - 127;
-  const int bottom = static_cast<int>((smallest[share.slot] + 1) >> 23) - 127;
-  const bool fits = top < 128 && top >= kLeastExponent && bottom > -127 && top - bottom <= kWidestRange;
-  return fits ? top - kTopExponent : kFullRange;
+__device__ __forceinline__ void StoreSplit(const Share<DType::kF32>& share, int chunk, const T (&values)[8],
+                                           float scale) {
+  uint4 high;
+  uint4 low;
+  Split(values[0], values[1], scale, high.x, low.x);
+  Split(values[2], values[3], scale, high.y, low.y);
+  Split(values[4], values[5], scale, high.z, low.z);
+  Split(values[6], values[7], scale, high.w, low.w);
+  share.Destination(chunk, 0) = high;
+  share.Destination(chunk, 1) = low;
 }
 
 template <DType kType, int kCapacity>
 __global__ void __launch_bounds__(kHelperThreads) Pack(const __grid_constant__ Table<PackTask, kCapacity> table) {
   using Sum = std::conditional_t<kType == DType::kF64, double, float>;
-  constexpr int kCount = BlockDepth(kType) / kBlockChunks;
-  LetNextKernelStart();
+  constexpr int kCount = Share<kType>::kCount;
+  LetNextKernelStartIfSmall();
   int unit = blockIdx.x;
   const PackTask& task = table.Find(unit);
-  const PackedLayout layout{kType, task.rows, task.depth};
-
-  const int thread = threadIdx.x;
-  const int step = kHelperThreads / task.rows_per_unit;
-  // Two threads side by side write a whole 32-byte sector.
-  const int slot = task.source.row_major ? thread / step : thread / 2 % task.rows_per_unit;
-  const int offset = task.source.row_major ? thread % step : thread / 2 / task.rows_per_unit * 2 + thread % 2;
-  const int64_t row = int64_t{unit / task.units_per_row} * task.rows_per_unit + slot;
-  const int start = unit % task.units_per_row * task.chunks_per_unit;
-  const int end = row < task.rows ? start + min(task.chunks_per_unit, layout.blocks() * kBlockChunks - start) : 0;
-  const Share share{slot, static_cast<int>(row), start + offset, end, step};
-  auto destination = [&](int chunk) {
-    return task.packed + layout.RowOffset(chunk / kBlockChunks, share.row) +
-           SwizzledOffset(share.row, chunk % kBlockChunks);
-  };
-
+  const Share<kType> share(task, unit);
   AwaitPreviousKernel();
+  LetNextKernelStart();
   WithElementType<Sum>(task.source.type, [&]<typename T>(T) {
-    if constexpr (kType == DType::kF32) {
-      const int exponent = task.full_range ? kFullRange : RowExponent<T>(task, share);
-      if (offset == 0 && row < task.rows) reinterpret_cast<int*>(task.packed + layout.exponents_offset())[row] = exponent;
-      const float scale = __uint_as_float((127U - exponent) << 23);
-      share.ForEachChunk<T, kCount>(task, [&](int chunk, const Vector<T, kCount>& loaded) {
-        Vector<__half, kCount> high;
-        Vector<__half, kCount> low;
+    share.template ForEachChunk<T>([&](int chunk, const T(&values)[kCount]) {
+      if constexpr (kType == DType::kF32) {
+        Range range;
 #pragma unroll
-        for (int i = 0; i < kCount; ++i) {
-          const float value = static_cast<float>(loaded.values[i]);
-          if (exponent == kFullRange) {
-            high.values[i] = __ushort_as_half(__float_as_uint(value) >> 16);
-            low.values[i] = __ushort_as_half(__float_as_uint(value) & 0xffff);
-          } else {
-            high.values[i] = value * scale;
-            low.values[i] = (value * scale - static_cast<float>(high.values[i])) * kLowPlaneScale;
-          }
-        }
-        *reinterpret_cast<decltype(high)*>(destination(chunk)) = high;
-        *reinterpret_cast<decltype(low)*>(destination(chunk) + layout.plane_bytes()) = low;
-      });
-    } else {
-      using Half = std::conditional_t<kType == DType::kF16, __half, __nv_bfloat16>;
-      using Element = std::conditional_t<kType == DType::kF64, double, Half>;
-      share.ForEachChunk<T, kCount>(task, [&](int chunk, const Vector<T, kCount>& loaded) {
+        for (const T value : values) range.Add(value);
+        for (const int distance : {1, 2, 4}) range.Exchange(distance, 0xffU << (threadIdx.x & 24));
+        if (chunk % kBlockChunks == 0) share.BlockScale(chunk) = range.scale();
+        StoreSplit(share, chunk, values, range.scale());
+      } else {
+        using Half = std::conditional_t<kType == DType::kF16, __half, __nv_bfloat16>;
+        using Element = std::conditional_t<kType == DType::kF64, double, Half>;
+        using Exact = std::conditional_t<std::is_same_v<T, Element>, T, Sum>;
         Vector<Element, kCount> converted;
 #pragma unroll
-        for (int i = 0; i < kCount; ++i) {
-          if constexpr (std::is_same_v<T, Element>) {
-            converted.values[i] = loaded.values[i];
-          } else {
-            converted.values[i] = static_cast<Element>(static_cast<Sum>(loaded.values[i]));
-          }
+        for (int i = 0; i < kCount; ++i) converted.values[i] = static_cast<Element>(static_cast<Exact>(values[i]));
+        reinterpret_cast<decltype(converted)&>(share.Destination(chunk)) = converted;
+      }
+    });
+  });
+}
+
+// Three passes over each column: for its largest value, for those that are too small beside it, and to write it.
+template <int kCapacity>
+__global__ void __launch_bounds__(kHelperThreads)
+    PackF32Weights(const __grid_constant__ Table<PackTask, kCapacity> table) {
+  struct Findings {
+    unsigned largest;
+    int outliers;
+    int outlier_depth;
+  };
+  __shared__ Findings all[32];
+  int unit = blockIdx.x;
+  const PackTask& task = table.Find(unit);
+  const Share<DType::kF32> share(task, unit);
+  Findings& found = all[share.slot()];
+  if (threadIdx.x < 32) all[threadIdx.x] = {0, 0, -1};
+  __syncthreads();
+  AwaitPreviousKernel();
+  WithElementType<float>(task.source.type, [&]<typename T>(T) {
+    Range range;
+    share.template ForEachChunk<T>([&](int, const T(&values)[8]) {
+#pragma unroll
+      for (const T value : values) range.Add(value);
+    });
+    atomicMax(&found.largest, range.largest);
+    __syncthreads();
+    range.largest = found.largest;
+    if (isnan(range.scale()) && range.smallest != ~0U) {
+      int outliers = 0;
+      int depth = -1;
+      share.template ForEachChunk<T>([&](int chunk, const T(&values)[8]) {
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          const float size = fabsf(values[i]);
+          if (size == 0 || size >= range.least()) continue;
+          ++outliers;
+          depth = chunk * 8 + i;
         }
-        *reinterpret_cast<decltype(converted)*>(destination(chunk)) = converted;
       });
+      atomicAdd(&found.outliers, outliers);
+      atomicMax(&found.outlier_depth, depth);
     }
+    __syncthreads();
+
+    const float scale = task.full_range || found.outliers > 1 ? NAN : range.scale_of_largest();
+    const int outlier_depth = isnan(scale) ? -1 : found.outlier_depth;
+    if (share.leads_row()) {
+      share.Column().scale = scale;
+      share.Column().outlier_depth = outlier_depth;
+    }
+    share.template ForEachChunk<T>([&](int chunk, const T(&values)[8]) {
+      float kept[8];
+      Vector<uint16_t, 8> halves[2];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        kept[i] = values[i];
+        halves[0].values[i] = __float_as_uint(kept[i]) >> 16;
+        halves[1].values[i] = __float_as_uint(kept[i]);
+        if (chunk * 8 + i != outlier_depth) continue;
+        share.Column().outlier = kept[i];
+        kept[i] = 0;
+      }
+      if (!isnan(scale)) return StoreSplit(share, chunk, kept, scale);
+      for (const int plane : {0, 1})
+        reinterpret_cast<Vector<uint16_t, 8>&>(share.Destination(chunk, plane)) = halves[plane];
+    });
   });
 }
 
@@ -172,6 +224,8 @@ Entry PackEntry(DType type) {
                            EntryFor<DType::kF64>()};
   return entries[static_cast<int>(type)];
 }
+
+Entry PackF32WeightsEntry() { return EntryOf(PackF32Weights<1>, PackF32Weights<kMaxGroup>); }
 
 const void* EmptyKernel() { return reinterpret_cast<const void*>(Empty); }
 

@@ -5,10 +5,12 @@
 // bytes, 16-byte chunk c of row r lies at position c ^ (r % 8), which is the swizzle that wgmma and ldmatrix want in
 // shared memory. So any tile is one contiguous run, which is loaded without a descriptor.
 //
-// f32 is stored as two planes of f16, [block][plane][row][128 bytes], followed by an int32 exponent e for each row:
-//   x = (high + low / 2^11) * 2^e
-// A row that this cannot hold to 22 bits in every element has the exponent kFullRange. Its planes hold the upper and
-// lower halves of its f32 bits, and whatever depends on it is computed with FFMA.
+// f32 is stored as two planes of f16, [block][plane][row][128 bytes], and powers of two:
+//   x = (high + low / 2^12) * scale
+// The planes of B are followed by a ColumnScale for each column. Those of A are followed by a scale for each row of
+// each block, so that A is packed in one pass. A scale of NaN marks values that the planes cannot hold to 22 bits. It
+// makes NaN of the sums that depend on them, and those are computed again with FFMA. The planes of such a column of B
+// hold the upper and lower halves of its f32 bits.
 #pragma once
 
 #include <cstdint>
@@ -21,8 +23,15 @@ inline constexpr int kBlockBytes = 128;
 inline constexpr int kChunkBytes = 16;
 inline constexpr int kBlockChunks = kBlockBytes / kChunkBytes;
 
-inline constexpr float kLowPlaneScale = 2048;
-inline constexpr int kFullRange = 1 << 20;
+inline constexpr float kLowPlaneScale = 4096;
+
+// Among millions of weights, one is likely to be far smaller than the rest of its column. Keeping it aside spares that
+// column the FFMA path.
+struct alignas(16) ColumnScale {
+  float scale;
+  int outlier_depth;  // -1 if there is none. The planes have 0 there.
+  float outlier;
+};
 
 constexpr int Planes(DType type) { return type == DType::kF32 ? 2 : 1; }
 
@@ -41,9 +50,17 @@ struct PackedLayout {
   constexpr int64_t RowOffset(int block, int row) const {
     return int64_t{block} * Planes(type) * plane_bytes() + int64_t{row} * kBlockBytes;
   }
-  constexpr int64_t exponents_offset() const { return RowOffset(blocks(), 0); }
+  constexpr int64_t scales_offset() const { return RowOffset(blocks(), 0); }
+  // Of A. Each block's scales start on a chunk.
+  constexpr int64_t ScaleOffset(int block, int row) const {
+    return scales_offset() + (block * RoundUp(int64_t{rows}, 4) + row) * int64_t{sizeof(float)};
+  }
+
+  constexpr int64_t bytes_as_a() const {
+    return RoundUp(ScaleOffset(type == DType::kF32 ? blocks() : 0, 0), kBlockBytes);
+  }
   constexpr int64_t bytes() const {
-    return RoundUp(exponents_offset() + (type == DType::kF32 ? int64_t{rows} * 4 : 0), kBlockBytes);
+    return RoundUp(scales_offset() + (type == DType::kF32 ? rows * int64_t{sizeof(ColumnScale)} : 0), kBlockBytes);
   }
 };
 

@@ -37,7 +37,7 @@ Step Cheapest(const Device& device, std::vector<Problem> problems) {
 
 Scratch Scratch::Of(const Problem& problem, const Tiling& tiling) {
   const int64_t splits = Summation::Of(problem.b.layout).splits;
-  return {.packed_a_bytes = tiling.packs_a ? PackedLayout{problem.type(), problem.m(), problem.k()}.bytes() : 0,
+  return {.packed_a_bytes = tiling.packs_a ? PackedLayout{problem.type(), problem.m(), problem.k()}.bytes_as_a() : 0,
           .partial_sums = Layout::Of(SumType(problem.type()), splits > 1 ? splits * problem.m() : 0, problem.n())};
 }
 

@@ -1,6 +1,7 @@
 // What the library computes, and on what.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -19,7 +20,18 @@ struct Device {
   int shared_bytes = 0;  // The most that one thread block may have.
   int64_t l2_bytes = 0;
   double memory_bytes_per_clock = 0;  // Per clock of the SMs.
+
+  // The same GPU, running what an A100 would.
+  constexpr Device AsAmpere() const {
+    return {Family::kSm80, false, sm_count, std::min(shared_bytes, 166912), l2_bytes, memory_bytes_per_clock};
+  }
 };
+
+// Whether the rows of `view` can be moved in chunks.
+inline bool HasAlignedRows(const ConstView& view) {
+  return view.row_major() && reinterpret_cast<uintptr_t>(view.data) % kChunkBytes == 0 &&
+         (view.rows == 1 || view.row_stride * SizeOf(view.type) % kChunkBytes == 0);
+}
 
 // B as PackWeights leaves it. Its layout has N rows of depth K, and its type is the one in which the product is taken.
 struct PackedWeights {

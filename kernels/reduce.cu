@@ -6,23 +6,33 @@ namespace gemmserve::kernels {
 namespace {
 
 template <typename Sum, int kCapacity>
-__global__ void __launch_bounds__(kHelperThreads) Reduce(const __grid_constant__ Table<Task, kCapacity> table) {
+__global__ void __launch_bounds__(kHelperThreads, 1) Reduce(const __grid_constant__ Table<Task, kCapacity> table) {
   __shared__ Sum staging[kHelperThreads / 32][kPatchRows * kPatchCols];
-  LetNextKernelStart();
+  LetNextKernelStartIfSmall();
   int unit = blockIdx.x;
   const Task& task = table.Find(unit);
   const int warp = threadIdx.x / 32;
   const int lane = threadIdx.x % 32;
   const Tile at = PatchOf(task.TileAt(unit, kReduceTileRows, kPatchCols), warp * kReduceWarpRows, 0, kReduceWarpRows);
   AwaitPreviousKernel();
+  LetNextKernelStart();
   if (at.rows <= 0) return;
 
   Sum sums[kReduceWarpRows] = {};
   const Sum* partial = task.a.template At<Sum>(at.row, at.col + min(lane, at.cols - 1));
-#pragma unroll 8
-  for (int split = 0; split < task.blocks; ++split, partial += task.m * task.a.row_stride) {
+  constexpr int kInFlight = 64 / sizeof(Sum);
+  for (int first = 0; first < task.blocks; first += kInFlight) {
+    Sum loaded[kInFlight][kReduceWarpRows];
 #pragma unroll
-    for (int row = 0; row < kReduceWarpRows; ++row) sums[row] += partial[min(row, at.rows - 1) * task.a.row_stride];
+    for (int i = 0; i < kInFlight; ++i, partial += task.m * task.a.row_stride) {
+#pragma unroll
+      for (int row = 0; row < kReduceWarpRows; ++row) {
+        loaded[i][row] = first + i < task.blocks && row < at.rows ? partial[row * task.a.row_stride] : 0;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight * kReduceWarpRows; ++i)
+      sums[i % kReduceWarpRows] += loaded[i / kReduceWarpRows][i % kReduceWarpRows];
   }
   const Patch<Sum> patch{staging[warp]};
 #pragma unroll

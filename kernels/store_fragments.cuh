@@ -9,7 +9,7 @@ namespace gemmserve::kernels {
 // Writes a warp's accumulators: kDown x kAcross m16n8 fragments, the first at (row, col) within `tile`.
 template <DType kType, int kDown, int kAcross, typename Sum>
 __device__ __forceinline__ void StoreFragments(const Task& task, const Tile& tile, int row, int col,
-                                               const Sum (&sums)[kDown * kAcross * 4], std::byte* staging) {
+                                               const Sum (&sums)[kDown][kAcross * 4], std::byte* staging) {
   constexpr int kPatchesAcross = CeilDiv(kAcross, 4);
   const Patch<Sum> patch{reinterpret_cast<Sum*>(staging)};
   // A real loop keeps one copy of the code below, so registers are picked by comparing with every index.
@@ -23,7 +23,7 @@ __device__ __forceinline__ void StoreFragments(const Task& task, const Tile& til
       if (candidate != index) continue;
 #pragma unroll
       for (int i = 0; i < min(kAcross, 4); ++i) {
-        patch.PutFragment(i, &sums[(candidate / kPatchesAcross * kAcross + candidate % kPatchesAcross * 4 + i) * 4]);
+        patch.PutFragment(i, &sums[candidate / kPatchesAcross][(candidate % kPatchesAcross * 4 + i) * 4]);
       }
     }
     if constexpr (kType == DType::kF32) UnscalePatch(task, at, patch);

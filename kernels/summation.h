@@ -17,12 +17,17 @@ struct Summation {
   int blocks_per_split;
 
   static constexpr Summation Of(PackedLayout b) {
-    const bool ffma = b.type == DType::kF32 && (b.depth <= 16 || (b.depth <= 128 && b.rows <= 64));
+    // Sums this short would show the last bits that two f16 planes lose.
+    const bool ffma = b.type == DType::kF32 && b.depth <= 16;
     if (b.depth == 0) return {ffma, 0, 0};
-    // A narrow B has too few tiles to fill the GPU. Parts of at least 16 * N keep the traffic in partial sums, which
-    // every M pays for, to a quarter of that in A.
-    const int64_t part = std::max(int64_t{512}, int64_t{16} * b.rows);
-    const int parts = b.depth < 2048 ? 1 : static_cast<int>(std::clamp<int64_t>(b.depth / part, 1, 256));
+    // A narrow B has too few tiles to fill the GPU. Every M pays for the traffic in partial sums, so a part is long
+    // enough to keep that well below the rest of the work, of which f32 has much more. A K that is split is long enough
+    // to repay the second launch.
+    const bool is_f32 = b.type == DType::kF32;
+    const int64_t part = std::max(int64_t{256}, int64_t{is_f32 ? 2 : 16} * b.rows);
+    const int most = std::clamp(2048 / std::max(b.rows, 1), 1, 256);
+    const int parts =
+        b.depth < (is_f32 ? 512 : 1536) ? 1 : static_cast<int>(std::clamp<int64_t>(b.depth / part, 1, most));
     const int blocks_per_split = CeilDiv(b.blocks(), parts);
     return {ffma, CeilDiv(b.blocks(), blocks_per_split), blocks_per_split};
   }

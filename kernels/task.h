@@ -67,6 +67,7 @@ struct Output {
   Strided<const std::byte> c;
   double alpha;
   double beta;
+  bool whole_chunks;  // There is no C, and D is 16-bit with aligned rows.
 };
 
 // A thread block's share of a product.

@@ -11,7 +11,7 @@
 namespace gemmserve::kernels {
 
 // Shared memory through which one warp's results leave.
-inline constexpr int kWarpStagingBytes = 4096;
+constexpr int WarpStagingBytes(DType type) { return type == DType::kF32 ? 2304 : 4096; }
 
 // wgmma kernels are compiled for each width. Their height, depth of pipeline and cluster are run-time parameters.
 inline constexpr std::array kWgmmaWidths = {16, 32, 64, 128, 192, 256};
@@ -21,6 +21,11 @@ inline constexpr int kWgmmaBarrierBytes = 1024;  // Swizzled tiles, which follow
 constexpr std::span<const int> WgmmaWidths(DType type) {
   if (type == DType::kF64) return {};
   return std::span<const int>(kWgmmaWidths).first(type == DType::kF32 ? 4 : kWgmmaWidths.size());
+}
+
+// One block of K in shared memory: for each plane a tile of A and one of B, and then the scales of an f32 A.
+constexpr int WgmmaBlockBytes(DType type, int rows, int cols) {
+  return Planes(type) * (rows + cols) * kBlockBytes + (type == DType::kF32 ? 1024 : 0);
 }
 
 constexpr bool WgmmaIsLight(DType type, int width) { return width <= 128 && type != DType::kF32; }
@@ -35,26 +40,28 @@ struct MmaTile {
 
   constexpr int warps() const { return rows / warp_rows * (cols / warp_cols); }
 
-  // An any_layout stage holds A's lines as they are in memory, each with room to start anywhere in its first chunk.
-  constexpr int a_bytes() const {
-    if (!any_layout) return rows * kBlockBytes;
-    return std::max(rows * (kBlockBytes + kChunkBytes), 64 * (rows * 2 + kChunkBytes));
+  // A stage has the planes of A and then those of B. With any_layout it has A's lines as they are in memory instead,
+  // each with room to start anywhere in its first chunk.
+  constexpr int a_bytes(DType type) const {
+    const int size = static_cast<int>(SizeOf(type));
+    if (!any_layout) return Planes(type) * rows * kBlockBytes;
+    return RoundUp(std::max(rows * (64 * size + kChunkBytes), 64 * (rows * size + kChunkBytes)), 1024);
   }
-  constexpr int plane_bytes() const { return RoundUp(a_bytes(), 1024) + cols * kBlockBytes; }
+  constexpr int stage_bytes(DType type) const { return a_bytes(type) + Planes(type) * cols * kBlockBytes; }
   constexpr int shared_bytes(DType type) const {
-    return std::max(stages * Planes(type) * plane_bytes(), warps() * kWarpStagingBytes);
+    return std::max(stages * stage_bytes(type), warps() * WarpStagingBytes(type));
   }
 };
 
 inline constexpr std::array kMmaTiles16 = {
-    MmaTile{128, 256, 64, 64, 3},      MmaTile{128, 128, 64, 64, 3},     MmaTile{64, 64, 32, 32, 4},
-    MmaTile{16, 32, 16, 8, 8, true},   MmaTile{64, 16, 16, 16, 6, true}, MmaTile{64, 64, 16, 64, 4, true},
-    MmaTile{16, 128, 16, 32, 4, true},
+    MmaTile{128, 256, 64, 64, 3},      MmaTile{128, 128, 64, 64, 3},      MmaTile{64, 64, 32, 32, 4},
+    MmaTile{16, 32, 16, 8, 8, true},   MmaTile{64, 16, 16, 16, 6, true},  MmaTile{64, 64, 16, 64, 4, true},
+    MmaTile{16, 128, 16, 32, 4, true}, MmaTile{64, 128, 32, 64, 2, true},
 };
 inline constexpr std::array kMmaTiles32 = {
-    MmaTile{128, 64, 32, 32, 3},
-    MmaTile{64, 64, 32, 32, 3},
-    MmaTile{16, 32, 16, 8, 6},
+    MmaTile{128, 64, 32, 32, 3},       MmaTile{64, 64, 32, 32, 3},     MmaTile{16, 32, 16, 8, 6},
+    MmaTile{16, 32, 16, 8, 5, true},   MmaTile{64, 8, 16, 8, 3, true}, MmaTile{64, 32, 16, 32, 3, true},
+    MmaTile{16, 128, 16, 32, 2, true},
 };
 inline constexpr std::array kMmaTiles64 = {
     MmaTile{128, 64, 32, 32, 4},
@@ -68,8 +75,12 @@ constexpr std::span<const MmaTile> MmaTiles(DType type) {
   return kMmaTiles16;
 }
 
-// FFMA kernels have four warps below each other, each with this many rows of 32 columns.
-inline constexpr std::array kFfmaWarpRows = {4, 16};
+// FFMA kernels have four warps below each other.
+struct FfmaTile {
+  int warp_rows;
+  int cols;
+};
+inline constexpr std::array kFfmaTiles = {FfmaTile{4, 32}, FfmaTile{16, 32}, FfmaTile{16, 128}};
 inline constexpr int kFfmaWarps = 4;
 
 }  // namespace gemmserve::kernels

@@ -10,12 +10,6 @@
 namespace gemmserve::kernels {
 namespace {
 
-// Whether the TMA and cp.async can move the rows of `view` as they are.
-bool HasAlignedRows(const ConstView& view) {
-  return view.row_major() && reinterpret_cast<uintptr_t>(view.data) % kChunkBytes == 0 &&
-         (view.rows == 1 || view.row_stride * SizeOf(view.type) % kChunkBytes == 0);
-}
-
 // What holds for a whole group.
 struct Traits {
   DType type = DType::kF16;
@@ -23,15 +17,17 @@ struct Traits {
   int most_cols = 0;
   int most_blocks = 1;
   bool a_has_type = true;
-  bool a_is_aligned = true;
+  bool a_is_tileable = true;  // Its rows can go to a swizzled tile as they are.
+  bool k_is_whole_chunks = true;
 
   explicit Traits(std::span<const Problem> group) : type(group[0].type()) {
     for (const Problem& problem : group) {
       most_rows = std::max(most_rows, problem.m());
       most_cols = std::max(most_cols, problem.n());
       most_blocks = std::max(most_blocks, Summation::Of(problem.b.layout).blocks_per_split);
-      a_has_type &= problem.a.type == type && type != DType::kF32;
-      a_is_aligned &= HasAlignedRows(problem.a);
+      a_has_type &= problem.a.type == type;
+      a_is_tileable &= problem.a.type == type && type != DType::kF32 && HasAlignedRows(problem.a);
+      k_is_whole_chunks &= problem.k() * SizeOf(type) % kChunkBytes == 0;
     }
   }
 };
@@ -39,8 +35,8 @@ struct Traits {
 // Fills in the pipeline of a wgmma tiling with the stages that fit `budget`. False if too few do.
 bool FitStages(const Traits& traits, int budget, Tiling& tiling) {
   constexpr int kStageBytes = 24 << 10;  // Smaller stages spend their time on barriers.
-  const int fixed = (tiling.threads / 32 - 4) * kWarpStagingBytes + kWgmmaBarrierBytes;
-  const int block_bytes = Planes(traits.type) * (tiling.rows + tiling.cols) * kBlockBytes;
+  const int fixed = (tiling.threads / 32 - 4) * WarpStagingBytes(traits.type) + kWgmmaBarrierBytes;
+  const int block_bytes = WgmmaBlockBytes(traits.type, tiling.rows, tiling.cols);
   tiling.blocks_per_stage = std::clamp(kStageBytes / block_bytes, 1, std::min(4, traits.most_blocks));
   const int stage_bytes = tiling.blocks_per_stage * block_bytes;
   tiling.stages = std::min(kWgmmaMaxStages, (budget - fixed) / stage_bytes);
@@ -48,7 +44,8 @@ bool FitStages(const Traits& traits, int budget, Tiling& tiling) {
   return tiling.stages >= 3;
 }
 
-void AddWgmma(const Device& device, std::span<const Problem> group, const Traits& traits, std::vector<Tiling>& tilings) {
+void AddWgmma(const Device& device, std::span<const Problem> group, const Traits& traits,
+              std::vector<Tiling>& tilings) {
   const Problem& first = group[0];
   const bool single = group.size() == 1;
   // A TMA store clips at whole chunks, and would write past a row that ends within one.
@@ -67,7 +64,7 @@ void AddWgmma(const Device& device, std::span<const Problem> group, const Traits
                     .rows = std::min(height, tallest),
                     .cols = widths[variant],
                     .threads = height == 128 ? 384 : 256,
-                    .packs_a = !(single && traits.a_has_type && traits.a_is_aligned),
+                    .packs_a = !(single && traits.a_is_tileable),
                     .tma_store = plain_output && widths[variant] >= 64};
       if (height <= 64 && WgmmaIsLight(traits.type, tiling.cols)) {
         Tiling half = tiling;
@@ -98,16 +95,16 @@ void AddMma(const Device& device, const Traits& traits, std::vector<Tiling>& til
                        .threads = tile.warps() * 32,
                        .shared_bytes = tile.shared_bytes(traits.type),
                        .stages = tile.stages,
-                       .packs_a = !tile.any_layout && !(traits.a_has_type && traits.a_is_aligned)});
+                       .packs_a = !tile.any_layout && !(traits.a_is_tileable && traits.k_is_whole_chunks)});
   }
 }
 
 void AddFfma(std::vector<Tiling>& tilings) {
-  for (size_t variant = 0; variant < kFfmaWarpRows.size(); ++variant) {
+  for (size_t variant = 0; variant < kFfmaTiles.size(); ++variant) {
     tilings.push_back({.kernel = Kernel::kFfma,
                        .variant = static_cast<int>(variant),
-                       .rows = kFfmaWarps * kFfmaWarpRows[variant],
-                       .cols = 32,
+                       .rows = kFfmaWarps * kFfmaTiles[variant].warp_rows,
+                       .cols = kFfmaTiles[variant].cols,
                        .threads = kFfmaWarps * 32});
   }
 }

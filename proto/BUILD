@@ -12,8 +12,14 @@ cc_grpc_library(
 
 cc_library(
     name = "wire",
-    srcs = ["errors.cc", "wire.cc"],
-    hdrs = ["errors.h", "wire.h"],
+    srcs = [
+        "errors.cc",
+        "wire.cc",
+    ],
+    hdrs = [
+        "errors.h",
+        "wire.h",
+    ],
     visibility = [
         "//bench:__subpackages__",
         "//client:__subpackages__",
@@ -22,7 +28,7 @@ cc_library(
     ],
     deps = [
         ":gemm",
-        "//tensor:matrix",
+        "//tensor:shape",
         "@conda//:absl",
         "@conda//:utf8",
     ],

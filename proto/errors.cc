@@ -29,7 +29,8 @@ absl::Status Unavailable(std::string_view reason, std::string_view message) {
 
 v1::Error EncodeError(const absl::Status& status) {
   v1::ErrorInfo info;
-  info.set_reason(std::string(status.GetPayload(kReason).value_or(absl::Cord(absl::StatusCodeToString(status.code())))));
+  info.set_reason(
+      std::string(status.GetPayload(kReason).value_or(absl::Cord(absl::StatusCodeToString(status.code())))));
   info.set_domain("gemmserve");
   if (const std::optional<absl::Cord> field = status.GetPayload(kField)) {
     (*info.mutable_metadata())["field"] = std::string(*field);
@@ -44,7 +45,8 @@ v1::Error EncodeError(const absl::Status& status) {
 }
 
 absl::Status DecodeError(const v1::Error& error) {
-  return {error.code() == 0 ? absl::StatusCode::kUnknown : static_cast<absl::StatusCode>(error.code()), error.message()};
+  return {error.code() == 0 ? absl::StatusCode::kUnknown : static_cast<absl::StatusCode>(error.code()),
+          error.message()};
 }
 
 grpc::Status ToGrpc(const absl::Status& status) {

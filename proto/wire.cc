@@ -56,8 +56,9 @@ absl::StatusOr<ConstStack> DecodeLayout(const v1::Matrix& matrix, std::string_vi
   }
   const int64_t length = *order == Order::kRowMajor ? matrix.cols() : matrix.rows();
   if (leading != 0 && leading < length) {
-    return InvalidField(within("leading_dimension"), absl::StrCat("is ", leading, ", less than the ", length, " elements of a ",
-                                                                  *order == Order::kRowMajor ? "row" : "column"));
+    return InvalidField(within("leading_dimension"),
+                        absl::StrCat("is ", leading, ", less than the ", length, " elements of a ",
+                                     *order == Order::kRowMajor ? "row" : "column"));
   }
   const std::optional<ConstStack> stack = PaddedStack(*type, matrix.rows(), matrix.cols(), *order, leading, count);
   if (!stack) return InvalidField(field, "has more than 2^62 bytes");
@@ -72,11 +73,12 @@ absl::StatusOr<ConstStack> DecodeWithData(const v1::Matrix& matrix, std::string_
     return InvalidField(absl::StrCat(field, ".data"), "must be empty, since the matrix is in shared memory");
   }
   if (bytes == stack.span_bytes() || bytes == stack.count * stack.stride_bytes) return stack;
-  return InvalidField(absl::StrCat(field, ".data"),
-                      absl::StrCat("has ", bytes, " bytes, but ", stack.count == 1 ? "" : absl::StrCat(stack.count, " x "),
-                                   matrix.rows(), " x ", matrix.cols(), " ", Name(stack.first.type),
-                                   matrix.leading_dimension() != 0 ? " with this leading_dimension" : "", " takes ",
-                                   stack.span_bytes()));
+  return InvalidField(
+      absl::StrCat(field, ".data"),
+      absl::StrCat("has ", bytes, " bytes, but ", stack.count == 1 ? "" : absl::StrCat(stack.count, " x "),
+                   matrix.rows(), " x ", matrix.cols(), " ", Name(stack.first.type),
+                   matrix.leading_dimension() != 0 ? " with this leading_dimension" : "", " takes ",
+                   stack.span_bytes()));
 }
 
 void EncodeLayout(const ConstStack& stack, Order order, v1::Matrix& matrix) {

@@ -13,7 +13,7 @@ cc_library(
 cc_binary(
     name = "gemmserve",
     srcs = ["main.cc"],
-    malloc = "@conda//:mimalloc",
+    malloc = "//tools/bazel:mimalloc",
     visibility = ["//visibility:public"],
     deps = [
         ":server",

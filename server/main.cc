@@ -55,10 +55,12 @@ absl::StatusOr<std::unique_ptr<Engine>> MakeEngine(const Flags& flags) {
   }
   if (device == "cpu") return MakeCpuEngine(staging_bytes);
   int ordinal = 0;
-  if (device == "auto" || device == "cuda" || (absl::ConsumePrefix(&device, "cuda:") && absl::SimpleAtoi(device, &ordinal))) {
+  if (device == "auto" || device == "cuda" ||
+      (absl::ConsumePrefix(&device, "cuda:") && absl::SimpleAtoi(device, &ordinal))) {
     return MakeCudaEngine({.ordinal = ordinal, .staging_bytes = staging_bytes});
   }
-  return absl::InvalidArgumentError(absl::StrCat("--device is ", Quote(flags.device), ", not auto, cpu, cuda or cuda:N"));
+  return absl::InvalidArgumentError(
+      absl::StrCat("--device is ", Quote(flags.device), ", not auto, cpu, cuda or cuda:N"));
 }
 
 absl::Status Serve(Flags flags, std::string_view program) {
@@ -82,7 +84,8 @@ absl::Status Serve(Flags flags, std::string_view program) {
   };
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Engine> engine, MakeEngine(flags));
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Server> server, Server::Start(flags.server, *engine));
-  Say("device %s (%s), store %s", engine->info().device, engine->info().device_name, Quote(flags.server.store.native()));
+  Say("device %s (%s), store %s", engine->info().device, engine->info().device_name,
+      Quote(flags.server.store.native()));
   Say("metrics on http://%s/metrics", server->metrics_address());
   Say("serving on %s", server->address());
   Say("try: %s --server %s bench", ClientCommand(program), server->address());
@@ -105,12 +108,15 @@ int Main(int argc, char** argv) {
   app.add_option("--device", flags.device, "auto, cuda, cuda:N or cpu. auto takes the CPU only if there is no GPU.")
       ->envname("GEMMSERVE_DEVICE");
   app.add_option("--store", flags.server.store, "The directory of safetensors files.")->envname("GEMMSERVE_STORE");
-  app.add_option("--staging-mib", flags.staging_mib, "Host memory for the requests in progress. A message may have a quarter.")
+  app.add_option("--staging-mib", flags.staging_mib,
+                 "Host memory for the requests in progress. A message may have a quarter.")
       ->envname("GEMMSERVE_STAGING_MIB")
       ->transform(CLI::Range(64, 1 << 20));
-  app.add_flag("--shared-memory", flags.server.shared_memory, "Let clients on this host pass matrices in shared memory.")
+  app.add_flag("--shared-memory", flags.server.shared_memory,
+               "Let clients on this host pass matrices in shared memory.")
       ->envname("GEMMSERVE_SHARED_MEMORY");
-  app.add_flag("--allow-unauthenticated", flags.server.allow_unauthenticated, "Listen on addresses that other hosts reach.")
+  app.add_flag("--allow-unauthenticated", flags.server.allow_unauthenticated,
+               "Listen on addresses that other hosts reach.")
       ->envname("GEMMSERVE_ALLOW_UNAUTHENTICATED");
   CLI11_PARSE(app, argc, argv);
 

@@ -30,7 +30,9 @@ std::string WithPort(std::string_view address, int port) {
 }
 
 absl::Status CannotListen(std::string_view flag, std::string_view address) {
-  return absl::FailedPreconditionError(absl::StrCat("cannot listen on ", Quote(address), ": another program has it, or it is not HOST:PORT on this machine; choose another with ", flag));
+  return absl::FailedPreconditionError(
+      absl::StrCat("cannot listen on ", Quote(address),
+                   ": another program has it, or it is not HOST:PORT on this machine; choose another with ", flag));
 }
 
 class RunningServer final : public Server {
@@ -124,8 +126,9 @@ absl::Status ServerOptions::Check() const {
   for (const std::string& address : {listen, metrics_listen}) {
     if (allow_unauthenticated || IsLocalAddress(address)) continue;
     return absl::InvalidArgumentError(absl::StrCat(
-        Quote(address), " is not a loopback HOST:PORT or a Unix socket, and anyone who reaches it could use the server and "
-                        "change its store; pass --allow-unauthenticated if that is what you want"));
+        Quote(address),
+        " is not a loopback HOST:PORT or a Unix socket, and anyone who reaches it could use the server and "
+        "change its store; pass --allow-unauthenticated if that is what you want"));
   }
   return absl::OkStatus();
 }

@@ -5,7 +5,15 @@ cc_library(
     hdrs = [
         "dtype.h",
         "matrix.h",
-        "shape.h",
+    ],
+)
+
+cc_library(
+    name = "shape",
+    hdrs = ["shape.h"],
+    deps = [
+        ":matrix",
+        "@conda//:absl",
     ],
 )
 
@@ -41,7 +49,7 @@ cc_library(
     ],
     deps = [
         ":file",
-        ":matrix",
+        ":shape",
         ":text",
     ],
 )

@@ -14,14 +14,16 @@ absl::StatusOr<Array> Array::Allocate(DType type, Shape shape, Order order) {
   const std::optional<int64_t> bytes = CheckedProduct(shape, SizeOf(type));
   void* data = bytes ? std::malloc(std::max<int64_t>(*bytes, 1)) : nullptr;
   if (data == nullptr) {
-    return absl::ResourceExhaustedError(absl::StrCat("no memory for an array of ", Name(type), " ", FormatShape(shape)));
+    return absl::ResourceExhaustedError(
+        absl::StrCat("no memory for an array of ", Name(type), " ", FormatShape(shape)));
   }
   return Array{type, std::move(shape), order, {static_cast<std::byte*>(data), std::free}};
 }
 
 Stack Array::stack() const {
   Stack stack = StackOf(type, shape, data.get());
-  if (order == Order::kColumnMajor) stack.first = {Layout::Of(type, stack.first.rows, stack.first.cols, order), data.get()};
+  if (order == Order::kColumnMajor)
+    stack.first = {Layout::Of(type, stack.first.rows, stack.first.cols, order), data.get()};
   return stack;
 }
 

@@ -38,7 +38,8 @@ absl::Status AtPath(const std::filesystem::path& path, const absl::Status& statu
 ArrayPath ArrayPath::Parse(std::string_view text) {
   std::error_code ignored;
   if (std::filesystem::exists(text, ignored)) return {text};
-  for (size_t colon = text.rfind(':'); colon != std::string_view::npos && colon > 0; colon = text.rfind(':', colon - 1)) {
+  for (size_t colon = text.rfind(':'); colon != std::string_view::npos && colon > 0;
+       colon = text.rfind(':', colon - 1)) {
     if (std::filesystem::exists(text.substr(0, colon), ignored)) {
       return {text.substr(0, colon), std::string(text.substr(colon + 1))};
     }

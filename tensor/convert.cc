@@ -55,7 +55,8 @@ void ConvertLine(const std::byte* from, int64_t from_stride, std::byte* to, int6
       for (int64_t top = 0; top < to.rows; top += kSquare) {
         for (int64_t col = 0; col < to.cols; col += kSquare) {
           for (int64_t row = top; row < std::min(top + kSquare, to.rows); ++row) {
-            ConvertLine<From, To>(from.At(row, col), from.col_stride, to.At(row, col), std::min(kSquare, to.cols - col));
+            ConvertLine<From, To>(from.At(row, col), from.col_stride, to.At(row, col),
+                                  std::min(kSquare, to.cols - col));
           }
         }
       }

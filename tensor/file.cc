@@ -77,7 +77,8 @@ absl::Status File::WriteAt(int64_t offset, std::span<const std::byte> bytes) con
 absl::StatusOr<std::shared_ptr<std::byte>> File::Map(int64_t bytes, bool writable) const {
   void* data = mmap(nullptr, bytes, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED, descriptor_, 0);
   ABSL_RETURN_IF_ERROR(CheckCall(data == MAP_FAILED ? -1 : 0, "map the file"));
-  return std::shared_ptr<std::byte>(static_cast<std::byte*>(data), [bytes](std::byte* mapped) { munmap(mapped, bytes); });
+  return std::shared_ptr<std::byte>(static_cast<std::byte*>(data),
+                                    [bytes](std::byte* mapped) { munmap(mapped, bytes); });
 }
 
 absl::StatusOr<AtomicFile> AtomicFile::Create(const std::filesystem::path& destination) {

@@ -16,7 +16,8 @@ absl::StatusOr<FileFormat> DetectFormat(const File& file) {
   if (start.empty()) return absl::FailedPreconditionError("the file is empty");
   if (start.starts_with(kNpyMagic)) return FileFormat::kNpy;
   // The length of a header, which is far below 2^32, and then JSON.
-  if (start.size() > 8 && start.substr(4, 4) == std::string(4, '\0') && start[8] == '{') return FileFormat::kSafetensors;
+  if (start.size() > 8 && start.substr(4, 4) == std::string(4, '\0') && start[8] == '{')
+    return FileFormat::kSafetensors;
 
   constexpr auto kForeign = std::to_array<std::pair<std::string_view, std::string_view>>({
       {"version https://git-lfs", "it is a Git LFS pointer, not the data; run `git lfs pull`"},

@@ -83,7 +83,8 @@ absl::StatusOr<Header> ReadHeader(const File& file) {
   uint32_t length = 0;
   const int64_t length_bytes = version == 1 ? 2 : 4;
   ABSL_RETURN_IF_ERROR(file.ReadAt(start.size(), std::as_writable_bytes(std::span(&length, 1)).first(length_bytes)));
-  if (length > kMaxHeaderBytes) return Unreadable("the header has ", length, " bytes, and the limit is ", kMaxHeaderBytes);
+  if (length > kMaxHeaderBytes)
+    return Unreadable("the header has ", length, " bytes, and the limit is ", kMaxHeaderBytes);
   std::string text(length, '\0');
   ABSL_RETURN_IF_ERROR(file.ReadAt(std::ssize(start) + length_bytes, std::as_writable_bytes(std::span(text))));
 
@@ -110,8 +111,10 @@ absl::Status Decode(const Header& header, const std::byte* from, const Array& to
     std::memcpy(&bits, from + i * header.element_bytes, header.element_bytes);
     if (header.big_endian) bits = __builtin_bswap64(bits) >> unused_bits;
     if (header.kind != 'f') {
-      const __int128 exact = header.kind == 'i' ? __int128{static_cast<int64_t>(bits << unused_bits) >> unused_bits} : bits;
-      const double value = header.kind == 'i' ? static_cast<double>(static_cast<int64_t>(exact)) : static_cast<double>(bits);
+      const __int128 exact =
+          header.kind == 'i' ? __int128{static_cast<int64_t>(bits << unused_bits) >> unused_bits} : bits;
+      const double value =
+          header.kind == 'i' ? static_cast<double>(static_cast<int64_t>(exact)) : static_cast<double>(bits);
       if (std::abs(value) >= 0x1p53 && static_cast<__int128>(value) != exact) {
         return Unreadable("integer number ", i, " is too large for f64 to hold exactly; round it with astype(float)");
       }
@@ -145,9 +148,9 @@ absl::StatusOr<Array> ReadNpy(const File& file) {
 absl::StatusOr<std::string> EncodeNpyHeader(DType type, const Shape& shape, Order order) {
   if (type == DType::kBF16) return absl::InvalidArgumentError(".npy has no bf16; write a .safetensors file instead");
   constexpr size_t kPrefixBytes = 10;
-  std::string text = absl::StrCat("{'descr': '<f", SizeOf(type), "', 'fortran_order': ",
-                                  order == Order::kColumnMajor ? "True" : "False", ", 'shape': (",
-                                  absl::StrJoin(shape, ", "), shape.size() == 1 ? "," : "", "), }");
+  std::string text = absl::StrCat("{'descr': '<f", SizeOf(type),
+                                  "', 'fortran_order': ", order == Order::kColumnMajor ? "True" : "False",
+                                  ", 'shape': (", absl::StrJoin(shape, ", "), shape.size() == 1 ? "," : "", "), }");
   text.resize(RoundUp(kPrefixBytes + text.size() + 1, 64) - kPrefixBytes - 1, ' ');
   text += '\n';
   return absl::StrCat(kNpyMagic, std::string{1, 0, static_cast<char>(text.size()), static_cast<char>(text.size() >> 8)},

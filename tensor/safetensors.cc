@@ -66,7 +66,8 @@ absl::Status CheckCoverage(std::span<const TensorEntry> tensors, int64_t begin, 
 
 absl::StatusOr<SafetensorsHeader> SafetensorsHeader::Read(const File& file) {
   ABSL_ASSIGN_OR_RETURN(const FileFormat format, DetectFormat(file));
-  if (format != FileFormat::kSafetensors) return Damaged("it is an .npy file, not safetensors; gemmctl put converts it");
+  if (format != FileFormat::kSafetensors)
+    return Damaged("it is an .npy file, not safetensors; gemmctl put converts it");
   ABSL_ASSIGN_OR_RETURN(const struct stat status, file.Stat());
   int64_t length = 0;
   ABSL_RETURN_IF_ERROR(file.ReadAt(0, std::as_writable_bytes(std::span(&length, 1))));
@@ -100,13 +101,14 @@ absl::StatusOr<const TensorEntry*> SafetensorsHeader::Find(std::optional<std::st
   const std::string names =
       absl::StrJoin(near, near + std::min(kListed, tensors_.end() - near), ", ",
                     [](std::string* out, const TensorEntry& tensor) { out->append(Quote(tensor.name)); });
-  if (name) return absl::NotFoundError(absl::StrCat("the file has no tensor ", Quote(*name), "; it has ", names, std::ssize(tensors_) > kListed ? " and others" : ""));
-  return absl::InvalidArgumentError(absl::StrCat("the file holds ", tensors_.size(), " tensors; name one, such as ", names));
+  if (name)
+    return absl::NotFoundError(absl::StrCat("the file has no tensor ", Quote(*name), "; it has ", names,
+                                            std::ssize(tensors_) > kListed ? " and others" : ""));
+  return absl::InvalidArgumentError(
+      absl::StrCat("the file holds ", tensors_.size(), " tensors; name one, such as ", names));
 }
 
-std::string_view SafetensorsName(DType type) {
-  return std::array{"F16", "BF16", "F32", "F64"}[static_cast<int>(type)];
-}
+std::string_view SafetensorsName(DType type) { return std::array{"F16", "BF16", "F32", "F64"}[static_cast<int>(type)]; }
 
 absl::StatusOr<DType> TypeOfSafetensorsName(std::string_view type) {
   for (const DType known : kDTypes) {
@@ -120,7 +122,8 @@ std::string EncodeSafetensorsHeader(std::span<const TensorEntry> tensors) {
   Json json = Json::object();
   int64_t offset = 0;
   for (const TensorEntry& tensor : tensors) {
-    json[tensor.name] = {{"dtype", tensor.type}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + tensor.bytes}}};
+    json[tensor.name] = {
+        {"dtype", tensor.type}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + tensor.bytes}}};
     offset += tensor.bytes;
   }
   std::string text = json.dump(-1, ' ', false, Json::error_handler_t::replace);

@@ -5,13 +5,13 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "tensor/matrix.h"
 
 namespace gemmserve {
 
-using Shape = std::vector<int64_t>;
+using Shape = absl::InlinedVector<int64_t, 4>;
 
 // As in NumPy.
 inline constexpr size_t kMaxRank = 64;
@@ -31,8 +31,8 @@ constexpr std::optional<int64_t> CheckedProduct(std::span<const int64_t> sizes, 
 template <typename Byte>
 constexpr BasicStack<Byte> StackOf(DType type, std::span<const int64_t> shape, Byte* data) {
   const size_t rank = shape.size();
-  const Layout layout = rank >= 2 ? Layout::Of(type, shape[rank - 2], shape[rank - 1])
-                                  : Layout::Of(type, rank == 1 ? shape[0] : 1, 1);
+  const Layout layout =
+      rank >= 2 ? Layout::Of(type, shape[rank - 2], shape[rank - 1]) : Layout::Of(type, rank == 1 ? shape[0] : 1, 1);
   return {{layout, data}, rank > 2 ? CheckedProduct(shape.first(rank - 2)).value_or(0) : 1, layout.dense_bytes()};
 }
 

@@ -146,7 +146,8 @@ int SetsFor(const Timer& timer, const Work& work) {
 std::string Work::Describe() const {
   auto letter = [](Order order) { return order == Order::kRowMajor ? 'r' : 'c'; };
   const auto [least, most] = std::ranges::minmax(rows);
-  const std::string m = rows.size() == 1 ? absl::StrFormat("%d", most) : absl::StrFormat("%d of %d-%d", rows.size(), least, most);
+  const std::string m =
+      rows.size() == 1 ? absl::StrFormat("%d", most) : absl::StrFormat("%d of %d-%d", rows.size(), least, most);
   return absl::StrFormat("%s x %d x %d %s%s%s %c%c%c", m, n, k, Name(type), output == type ? "" : " to ",
                          output == type ? "" : Name(output), letter(a), letter(b), letter(d));
 }
@@ -156,7 +157,8 @@ double Work::flops() const { return 2 * std::accumulate(rows.begin(), rows.end()
 Outcome Compete(const kernels::Device& device, const Timer& timer, const Work& work, Extra extra, int rounds) {
   const int sets = SetsFor(timer, work);
   std::vector<Inputs> inputs;
-  for (const Extra variant : {Extra::kNone, Extra::kNone}) inputs.emplace_back(Altered(work, variant), sets);
+  inputs.emplace_back(work, sets);
+  inputs.emplace_back(work, sets);
   if (extra != Extra::kNone) inputs.emplace_back(Altered(work, extra), sets);
   const Ours ours(device, inputs[0]);
   std::vector<Contender> contenders = {ours.Enter(), EnterLt(timer, inputs[1])};
@@ -172,13 +174,19 @@ Outcome Compete(const kernels::Device& device, const Timer& timer, const Work& w
 void SweepTilings(const kernels::Device& device, const Timer& timer, const Work& work) {
   const Inputs inputs(work, SetsFor(timer, work));
   const Ours ours(device, inputs);
-  const std::vector<kernels::Tiling> tilings = kernels::Tilings(device, ours.problems());
+  auto estimate = [&](const kernels::Tiling& tiling) {
+    return kernels::EstimateClocks(device, tiling, ours.problems());
+  };
+  std::vector<kernels::Tiling> tilings = kernels::Tilings(device, ours.problems());
+  // Hopeless tilings of large products would take most of the time.
+  const double hopeless = 2e5 + 2 * estimate(std::ranges::min(tilings, {}, estimate));
+  std::erase_if(tilings, [&](const kernels::Tiling& tiling) { return estimate(tiling) > hopeless; });
   std::vector<Contender> contenders = {EnterLt(timer, inputs)};
   for (const kernels::Tiling& tiling : tilings) contenders.push_back(ours.Enter(&tiling));
   const std::vector<double> times = timer.Race(contenders, inputs.sets(), 3);
   for (size_t i = 0; i < tilings.size(); ++i) {
     absl::PrintF("%s,\"%s\",%.2f,%.0f,%.2f\n", work.Describe(), Describe(tilings[i]), times[i + 1],
-                 kernels::EstimateClocks(device, tilings[i], ours.problems()), times[0]);
+                 estimate(tilings[i]), times[0]);
   }
 }
 

@@ -91,9 +91,11 @@ int Main(int argc, char** argv) {
   uint32_t seed = std::random_device()();
   int random_shapes = 200;
   bool sweep = false;
+  bool sm80 = false;
   app.add_option("rows", only, "The rows to run, such as K1 K5. The default is all.");
   app.add_option("--seed", seed, "Draws the shapes of K7 and K9. The default is a new one.");
   app.add_option("--shapes", random_shapes, "How many shapes K9 has.")->capture_default_str();
+  app.add_flag("--sm80", sm80, "Use the kernels for Ampere in every row.");
   app.add_flag("--tilings", sweep, "Time every tiling instead, as CSV: work, tiling, us, estimated clocks, cuBLAS us.");
   CLI11_PARSE(app, argc, argv);
 
@@ -108,11 +110,7 @@ int Main(int argc, char** argv) {
   std::vector<std::pair<Row, Outcome>> random_results;
   for (const Row& row : Rows(random_shapes, random)) {
     if (!only.empty() && std::ranges::find(only, row.name) == only.end()) continue;
-    kernels::Device device = *opened;
-    if (row.sm80) {
-      device.family = kernels::Family::kSm80;
-      device.overlaps_launches = false;
-    }
+    const kernels::Device device = sm80 || row.sm80 ? opened->AsAmpere() : *opened;
     if (sweep) {
       SweepTilings(device, timer, row.work);
     } else if (row.name == "K9") {

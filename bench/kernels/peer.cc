@@ -104,7 +104,8 @@ GroupedMatmul::GroupedMatmul(std::span<const Operands> group)
     pointers[group.size() + i] = b.data;
     pointers[2 * group.size() + i] = d.data;
   }
-  CHECK_EQ(cudaMemcpy(pointers_.get(), pointers.data(), pointers.size() * sizeof(void*), cudaMemcpyDefault), cudaSuccess);
+  CHECK_EQ(cudaMemcpy(pointers_.get(), pointers.data(), pointers.size() * sizeof(void*), cudaMemcpyDefault),
+           cudaSuccess);
 }
 
 void GroupedMatmul::Run(cudaStream_t stream) const {
@@ -114,8 +115,8 @@ void GroupedMatmul::Run(cudaStream_t stream) const {
   Must(cublasSetWorkspace(handle_.get(), TheLibrary().workspace, kWorkspaceBytes));
   Must(cublasGemmGroupedBatchedEx(handle_.get(), op_a_.data(), op_b_.data(), m_.data(), n_.data(), k_.data(),
                                   ones_.data(), pointers, CudaType(type_), lda_.data(), pointers + count,
-                                  CudaType(type_), ldb_.data(), zeros_.data(), pointers + count + count, CudaType(type_),
-                                  ldd_.data(), count, sizes_.data(), CUBLAS_COMPUTE_32F));
+                                  CudaType(type_), ldb_.data(), zeros_.data(), pointers + count + count,
+                                  CudaType(type_), ldd_.data(), count, sizes_.data(), CUBLAS_COMPUTE_32F));
 }
 
 }  // namespace gemmserve::bench

@@ -12,8 +12,10 @@ namespace {
 using Graph = std::unique_ptr<std::remove_pointer_t<cudaGraphExec_t>, kernels::Releaser<cudaGraphExecDestroy>>;
 
 // Small inputs are used once after each emptying of the L2, however few sets there are.
-constexpr int kMostSets = 32;
+constexpr int kMostSets = 64;
+// A graph has enough runs to hide the cost of starting it.
 constexpr int kLeastRuns = 8;
+constexpr int kLeastShortRuns = 64;
 
 void Must(cudaError_t error) { CHECK_OK(kernels::Check(error, "time a kernel")); }
 
@@ -31,7 +33,7 @@ int Timer::SetsFor(int64_t bytes) const {
 }
 
 std::vector<double> Timer::Race(std::span<const Contender> contenders, int sets, int rounds) const {
-  const int runs = RoundUp(kLeastRuns, sets);
+  const int runs = RoundUp(sets > 3 && sets < kMostSets ? kLeastShortRuns : kLeastRuns, sets);
   Must(cudaDeviceSynchronize());
   std::vector<Graph> graphs;
   for (const Contender& contender : contenders) {

@@ -18,7 +18,7 @@ cc_grpc_library(
 cc_binary(
     name = "plain_server",
     srcs = ["plain_server.cc"],
-    malloc = "@conda//:mimalloc",
+    malloc = "//tools/bazel:mimalloc",
     deps = [
         ":plain_messages",
         "//tensor:array",
@@ -29,7 +29,7 @@ cc_binary(
 cc_binary(
     name = "echo_server",
     srcs = ["echo_server.cc"],
-    malloc = "@conda//:mimalloc",
+    malloc = "//tools/bazel:mimalloc",
     deps = ["//proto:wire"],
 )
 
@@ -42,7 +42,7 @@ cc_binary(
         "rig.cc",
         "rig.h",
     ],
-    malloc = "@conda//:mimalloc",
+    malloc = "//tools/bazel:mimalloc",
     deps = [
         "//client/load",
         "//kernels",

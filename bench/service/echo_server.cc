@@ -66,11 +66,13 @@ int main(int argc, char** argv) {
   builder.AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port);
   builder.SetMaxReceiveMessageSize(-1);
   builder.RegisterService(&service);
-  std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues(std::max(1U, std::thread::hardware_concurrency() * 3 / 8));
+  std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues(
+      std::max(1U, std::thread::hardware_concurrency() * 3 / 8));
   for (auto& queue : queues) queue = builder.AddCompletionQueue();
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   std::vector<std::jthread> threads;
   threads.reserve(queues.size());
-  for (auto& queue : queues) threads.emplace_back(gemmserve::bench::Serve, std::ref(service), std::ref(*queue), std::cref(reply));
+  for (auto& queue : queues)
+    threads.emplace_back(gemmserve::bench::Serve, std::ref(service), std::ref(*queue), std::cref(reply));
   absl::FPrintF(stderr, "serving on 127.0.0.1:%d\n", port);
 }

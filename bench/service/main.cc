@@ -30,9 +30,10 @@ class Table {
     const Measurement crowded = scene.last;
     const Measurement echo = scene.Show(Kind::kEcho, 256);
     const Measurement ours = scene.Run(Kind::kGemmserve, 256);
-    scene.Print(Kind::kGemmserve, ours,
-                absl::StrFormat("%.1fx plain, %.0f%% of echo, %.2f of plain's p99 at 256", ours.per_second / plain.per_second,
-                                100 * ours.per_second / echo.per_second, ours.p99 / crowded.p99));
+    scene.Print(
+        Kind::kGemmserve, ours,
+        absl::StrFormat("%.1fx plain, %.0f%% of echo, %.2f of plain's p99 at 256", ours.per_second / plain.per_second,
+                        100 * ours.per_second / echo.per_second, ours.p99 / crowded.p99));
   }
 
   void LoneCalls() {
@@ -48,7 +49,8 @@ class Table {
     const Measurement plain = scene.BestOfPlain({8, 32, 128});
     scene.Show(Kind::kEcho, 256);
     const Measurement ours = scene.Run(Kind::kGemmserve, 4096, Transport::kClient);
-    scene.Print(Kind::kGemmserve, ours, absl::StrFormat("over streams: %.1fx plain", ours.per_second / plain.per_second));
+    scene.Print(Kind::kGemmserve, ours,
+                absl::StrFormat("over streams: %.1fx plain", ours.per_second / plain.per_second));
   }
 
   void MediumCalls() {
@@ -76,7 +78,8 @@ class Table {
     // The load spends as long again checking each result.
     const double bandwidth = static_cast<double>(scene.workload.bytes_moved()) / ours.p50;
     scene.Print(Kind::kGemmserve, ours,
-                absl::StrFormat("%.1f GB/s during a call: %.0f%% of S4's echo", bandwidth / 1e9, 100 * bandwidth / *echo_bandwidth_));
+                absl::StrFormat("%.1f GB/s during a call: %.0f%% of S4's echo", bandwidth / 1e9,
+                                100 * bandwidth / *echo_bandwidth_));
   }
 
   void SharedMemory() {
@@ -84,7 +87,8 @@ class Table {
     Scene scene(*this, "S7", {.m = 1024, .n = 4096, .k = 4096});
     const Measurement ours = scene.Run(Kind::kGemmserve, 16, Transport::kShared);
     scene.Print(Kind::kGemmserve, ours,
-                absl::StrFormat("shared memory: %.0f%% of two-way PCIe's %.0f GB/s", 100 * ours.bytes_per_second / pcie, pcie / 1e9));
+                absl::StrFormat("shared memory: %.0f%% of two-way PCIe's %.0f GB/s", 100 * ours.bytes_per_second / pcie,
+                                pcie / 1e9));
   }
 
   void SmallBesideHuge() {
@@ -105,14 +109,16 @@ class Table {
     over = true;
     thread.join();
     scene.Print(Kind::kGemmserve, ours,
-                absl::StrFormat("beside S6 at %.1f GB/s: %.1fx the p99", neighbour.bytes_per_second / 1e9, ours.p99 / alone.p99));
+                absl::StrFormat("beside S6 at %.1f GB/s: %.1fx the p99", neighbour.bytes_per_second / 1e9,
+                                ours.p99 / alone.p99));
   }
 
   void ManyWeights() {
     Scene scene(*this, "S9", {.m = 1, .n = 1024, .k = 1024, .weights = 128});
     const Measurement plain = scene.BestOfPlain({8, 32, 256});
     const Measurement ours = scene.Run(Kind::kGemmserve, 256);
-    scene.Print(Kind::kGemmserve, ours, absl::StrFormat("128 weights: %.1fx plain", ours.per_second / plain.per_second));
+    scene.Print(Kind::kGemmserve, ours,
+                absl::StrFormat("128 weights: %.1fx plain", ours.per_second / plain.per_second));
   }
 
   // S1's work, from one request in flight to many.
@@ -136,14 +142,15 @@ class Table {
 
     Measurement Run(Kind kind, int in_flight, Transport transport = Transport::kUnary) {
       if (!server || kind != running) server.emplace(running = kind, fixture, workload);
-      return last = server->Measure(
-                 workload, {.sender = {.transport = transport, .slots = in_flight}, .warm_up = duration / 4, .duration = duration});
+      return last = server->Measure(workload, {.sender = {.transport = transport, .slots = in_flight},
+                                               .warm_up = duration / 4,
+                                               .duration = duration});
     }
 
     void Print(Kind kind, const Measurement& result, const std::string& verdict = "") const {
       const WorkloadSpec& spec = workload.spec();
-      absl::PrintF("| %s | %d x %d x %d | %s | %d | %.0f | %.1f | %.3f | %.3f | %.1f | %d | %s |\n", row, spec.m, spec.n,
-                   spec.k, NameOf(kind), result.in_flight, result.per_second, result.bytes_per_second / 1e9,
+      absl::PrintF("| %s | %d x %d x %d | %s | %d | %.0f | %.1f | %.3f | %.3f | %.1f | %d | %s |\n", row, spec.m,
+                   spec.n, spec.k, NameOf(kind), result.in_flight, result.per_second, result.bytes_per_second / 1e9,
                    1e3 * result.p50, 1e3 * result.p99, result.cores, result.peak_memory_bytes >> 20, verdict);
       std::fflush(stdout);
     }
@@ -177,7 +184,8 @@ class Table {
 };
 
 int Main(int argc, char** argv) {
-  CLI::App app("Loads gemmserve, plain and echo over loopback with 8 connections, and checks the results. Needs GPU 0.");
+  CLI::App app(
+      "Loads gemmserve, plain and echo over loopback with 8 connections, and checks the results. Needs GPU 0.");
   std::vector<std::string> only;
   double seconds = 2;
   std::string plot;

@@ -57,6 +57,9 @@ class PlainService final : public v1::GemmService::Service {
       Must(cudaMemcpy(data, array.data.get(), array.bytes(), cudaMemcpyHostToDevice));
       weights_[entry.path().stem().string()] = {data, static_cast<int>(array.shape[1])};
     }
+    // Handles are slow to make, so none should have to be made during a load.
+    idle_.resize(256);
+    for (auto& worker : idle_) worker = std::make_unique<Worker>();
   }
 
   grpc::Status Multiply(grpc::ServerContext* /*context*/, const v1::MultiplyRequest* request,
@@ -78,8 +81,8 @@ class PlainService final : public v1::GemmService::Service {
     const float one = 1;
     const float zero = 0;
     Must(cudaMemcpyAsync(a, operand.data(), operand.size(), cudaMemcpyHostToDevice, worker->stream));
-    CHECK(cublasGemmEx(worker->handle, CUBLAS_OP_N, CUBLAS_OP_N, n, m, k, &one, b, CUDA_R_16F, n, a, CUDA_R_16F, k, &zero,
-                       d, CUDA_R_16F, n, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT) == CUBLAS_STATUS_SUCCESS);
+    CHECK(cublasGemmEx(worker->handle, CUBLAS_OP_N, CUBLAS_OP_N, n, m, k, &one, b, CUDA_R_16F, n, a, CUDA_R_16F, k,
+                       &zero, d, CUDA_R_16F, n, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT) == CUBLAS_STATUS_SUCCESS);
     Must(cudaMemcpyAsync(bytes.data(), d, bytes.size(), cudaMemcpyDeviceToHost, worker->stream));
     Must(cudaStreamSynchronize(worker->stream));
     const absl::MutexLock lock(mutex_);

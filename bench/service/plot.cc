@@ -28,8 +28,10 @@ std::string PlotSvg(std::span<const Curve> curves) {
   std::string svg =
       "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 740 410' font-family='sans-serif' font-size='13'>\n"
       "<rect width='740' height='410' fill='white'/>\n";
-  auto text = [&](double at_x, double at_y, const char* anchor, const std::string& words, const char* colour = "black") {
-    absl::StrAppendFormat(&svg, "<text x='%.0f' y='%.0f' text-anchor='%s' fill='%s'>%s</text>\n", at_x, at_y, anchor, colour, words);
+  auto text = [&](double at_x, double at_y, const char* anchor, const std::string& words,
+                  const char* colour = "black") {
+    absl::StrAppendFormat(&svg, "<text x='%.0f' y='%.0f' text-anchor='%s' fill='%s'>%s</text>\n", at_x, at_y, anchor,
+                          colour, words);
   };
   text(kLeft, 25, "start", "p99 latency of unary 1 x 4096 x 4096 f16 calls, with 1 to 256 in flight");
   text((kLeft + kRight) / 2, 395, "middle", "thousands of requests a second");

@@ -18,23 +18,34 @@ std::vector<std::string> Command(Kind kind, const Fixture& fixture, const Worklo
   const std::filesystem::path here = std::filesystem::read_symlink("/proc/self/exe").parent_path();
   if (kind == Kind::kPlain) return {here / "plain_server", fixture.store()};
   if (kind == Kind::kEcho) return {here / "echo_server", absl::StrCat(workload.result_bytes())};
-  return {here / "../../server/gemmserve", "--device=cuda",   "--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0",
-          "--shared-memory",               "--store",         fixture.store()};
+  return {here / "../../server/gemmserve",
+          "--device=cuda",
+          "--listen=127.0.0.1:0",
+          "--metrics-listen=127.0.0.1:0",
+          "--shared-memory",
+          "--store",
+          fixture.store()};
 }
 
 }  // namespace
 
 Workload Fixture::Add(WorkloadSpec spec) {
   spec.prefix = absl::StrCat("w", added_++, "-");
-  return Workload::Make(spec, [this](const std::string& name, const Array& weights) -> absl::Status {
-           ABSL_ASSIGN_OR_RETURN(ArrayWriter writer, ArrayWriter::Create(store_ / (name + ".safetensors"), weights.type, weights.shape));
-           std::memcpy(writer.array().data.get(), weights.data.get(), weights.bytes());
-           return writer.Commit();
-         }).value();
+  return Workload::Make(spec,
+                        [this](const std::string& name, const Array& weights) -> absl::Status {
+                          ABSL_ASSIGN_OR_RETURN(
+                              ArrayWriter writer,
+                              ArrayWriter::Create(store_ / (name + ".safetensors"), weights.type, weights.shape));
+                          std::memcpy(writer.array().data.get(), weights.data.get(), weights.bytes());
+                          return writer.Commit();
+                        })
+      .value();
 }
 
 Contestant::Contestant(Kind kind, const Fixture& fixture, const Workload& workload)
-    : kind_(kind), process_(Command(kind, fixture, workload)), address_(process_.AwaitLine("serving on ").value_or("")) {
+    : kind_(kind),
+      process_(Command(kind, fixture, workload)),
+      address_(process_.AwaitLine("serving on ").value_or("")) {
   QCHECK(!address_.empty()) << process_.output();
 }
 
@@ -44,7 +55,8 @@ Measurement Contestant::Measure(const Workload& workload, LoadOptions options) c
   options.sender.check = kind_ != Kind::kEcho;
   const absl::StatusOr<LoadReport> report = RunLoad(address_, workload, options);
   QCHECK_OK(report.ok() ? report->first_failure : report.status()) << "\n" << process_.output();
-  return {*report, options.sender.slots, (cpu_seconds[1] - cpu_seconds[0]) / report->seconds, process_.PeakMemoryBytes()};
+  return {*report, options.sender.slots, (cpu_seconds[1] - cpu_seconds[0]) / report->seconds,
+          process_.PeakMemoryBytes()};
 }
 
 double MeasureTwoWayPcie() {

@@ -4,7 +4,7 @@ cc_binary(
         "*.cc",
         "*.h",
     ]),
-    malloc = "@conda//:mimalloc",
+    malloc = "//tools/bazel:mimalloc",
     visibility = ["//visibility:public"],
     deps = [
         "//client/cpp:client",

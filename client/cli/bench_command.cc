@@ -25,26 +25,30 @@ volatile std::sig_atomic_t interrupted = 0;
 void Print(const Arguments& arguments, const LoadReport& report) {
   const WorkloadSpec& spec = arguments.spec;
   if (arguments.json) {
-    const nlohmann::ordered_json json = {
-        {"m", spec.m},
-        {"n", spec.n},
-        {"k", spec.k},
-        {"dtype", Name(spec.type)},
-        {"seconds", report.seconds},
-        {"succeeded", report.succeeded},
-        {"failed", report.failed},
-        {"wrong", report.wrong},
-        {"requests_per_second", report.per_second},
-        {"bytes_per_second", report.bytes_per_second},
-        {"latency_seconds",
-         {{"p50", report.p50}, {"p90", report.p90}, {"p99", report.p99}, {"p99.9", report.p999}, {"max", report.slowest}}}};
+    const nlohmann::ordered_json json = {{"m", spec.m},
+                                         {"n", spec.n},
+                                         {"k", spec.k},
+                                         {"dtype", Name(spec.type)},
+                                         {"seconds", report.seconds},
+                                         {"succeeded", report.succeeded},
+                                         {"failed", report.failed},
+                                         {"wrong", report.wrong},
+                                         {"requests_per_second", report.per_second},
+                                         {"bytes_per_second", report.bytes_per_second},
+                                         {"latency_seconds",
+                                          {{"p50", report.p50},
+                                           {"p90", report.p90},
+                                           {"p99", report.p99},
+                                           {"p99.9", report.p999},
+                                           {"max", report.slowest}}}};
     absl::PrintF("%s\n", json.dump());
     return;
   }
-  absl::PrintF("%d x %d x %d %s, at most %d in flight\n", spec.m, spec.n, spec.k, Name(spec.type), arguments.load.sender.slots);
+  absl::PrintF("%d x %d x %d %s, at most %d in flight\n", spec.m, spec.n, spec.k, Name(spec.type),
+               arguments.load.sender.slots);
   absl::PrintF("%.0f requests/s, %.3f GB/s\n", report.per_second, report.bytes_per_second / 1e9);
-  absl::PrintF("latency in ms: p50 %.3f, p90 %.3f, p99 %.3f, p99.9 %.3f, max %.3f\n", 1e3 * report.p50, 1e3 * report.p90,
-               1e3 * report.p99, 1e3 * report.p999, 1e3 * report.slowest);
+  absl::PrintF("latency in ms: p50 %.3f, p90 %.3f, p99 %.3f, p99.9 %.3f, max %.3f\n", 1e3 * report.p50,
+               1e3 * report.p90, 1e3 * report.p99, 1e3 * report.p999, 1e3 * report.slowest);
   absl::PrintF("%d right, %d wrong, %d failed\n", report.succeeded, report.wrong, report.failed);
 }
 
@@ -62,7 +66,8 @@ absl::Status Bench(const Session& session, Arguments arguments) {
   const absl::Cleanup remove = [&] {
     for (const std::string& name : stored) session.client.Delete(name).IgnoreError();
   };
-  ABSL_ASSIGN_OR_RETURN(const Workload workload, Workload::Make(arguments.spec, [&](const std::string& name, const Array& b) {
+  ABSL_ASSIGN_OR_RETURN(const Workload workload,
+                        Workload::Make(arguments.spec, [&](const std::string& name, const Array& b) {
                           return session.client.Put(stored.emplace_back(name), b).status();
                         }));
   ABSL_ASSIGN_OR_RETURN(const LoadReport report, RunLoad(session.address, workload, arguments.load));
@@ -74,7 +79,8 @@ absl::Status Bench(const Session& session, Arguments arguments) {
 
 void AddBenchCommand(CLI::App& app, Action& action) {
   const auto arguments = std::make_shared<Arguments>();
-  CLI::App& command = *app.add_subcommand("bench", "Load the server with products by temporary weights, and check every result.");
+  CLI::App& command =
+      *app.add_subcommand("bench", "Load the server with products by temporary weights, and check every result.");
   command.option_defaults()->always_capture_default();
   // Sums of this many small integers are exact in FP32.
   const CLI::Range side(1, 1 << 22);
@@ -82,19 +88,23 @@ void AddBenchCommand(CLI::App& app, Action& action) {
   command.add_option("-n", arguments->spec.n, "Columns of the weights.")->check(side);
   command.add_option("-k", arguments->spec.k, "Columns of A.")->check(side);
   AddChoice(command, "--dtype", arguments->spec.type, TypeChoices(), "The type of everything.")->default_str("f16");
-  command.add_option("--weights", arguments->spec.weights, "How many weights to spread over.")->check(CLI::Range(1, 100000));
-  command.add_option("--in-flight", arguments->load.sender.slots, "The most requests at a time.")->check(CLI::Range(1, 1 << 20));
-  command.add_option("--rate", arguments->load.rate, "Requests a second, with latency counted from when each was due. 0 sends as fast as answers come.")
+  command.add_option("--weights", arguments->spec.weights, "How many weights to spread over.")
+      ->check(CLI::Range(1, 100000));
+  command.add_option("--in-flight", arguments->load.sender.slots, "The most requests at a time.")
+      ->check(CLI::Range(1, 1 << 20));
+  command
+      .add_option("--rate", arguments->load.rate,
+                  "Requests a second, with latency counted from when each was due. 0 sends as fast as answers come.")
       ->check(CLI::NonNegativeNumber);
   command.add_option("--seconds", arguments->seconds, "How long to measure.")->check(CLI::Range(0.01, 86400.0));
   AddChoice(command, "--transport", arguments->load.sender.transport,
-            std::map<std::string, Transport>{{"unary", Transport::kUnary}, {"client", Transport::kClient}, {"shared", Transport::kShared}},
+            std::map<std::string, Transport>{
+                {"unary", Transport::kUnary}, {"client", Transport::kClient}, {"shared", Transport::kShared}},
             "One call each; the client library's streams and row blocks; or that with shared memory.")
       ->default_str("unary");
   command.add_flag("--json", arguments->json, "Print one JSON object.");
-  command.callback([&action, arguments] {
-    action = [arguments](const Session& session) { return Bench(session, *arguments); };
-  });
+  command.callback(
+      [&action, arguments] { action = [arguments](const Session& session) { return Bench(session, *arguments); }; });
 }
 
 }  // namespace gemmserve::cli

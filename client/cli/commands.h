@@ -26,10 +26,11 @@ void AddBenchCommand(CLI::App& app, Action& action);
 
 // An option that takes one of the names in `choices`.
 template <typename T, typename Value>
-CLI::Option* AddChoice(CLI::App& command, const std::string& name, T& target, const std::map<std::string, Value>& choices,
-                       const std::string& help) {
+CLI::Option* AddChoice(CLI::App& command, const std::string& name, T& target,
+                       const std::map<std::string, Value>& choices, const std::string& help) {
   return command
-      .add_option_function<std::string>(name, [&target, choices](const std::string& choice) { target = choices.at(choice); }, help)
+      .add_option_function<std::string>(
+          name, [&target, choices](const std::string& choice) { target = choices.at(choice); }, help)
       ->check(CLI::IsMember(choices));
 }
 

@@ -43,7 +43,8 @@ absl::Status Multiply(Client& client, const Arguments& arguments) {
 void AddMultiplyCommand(CLI::App& app, Action& action) {
   const auto arguments = std::make_shared<Arguments>();
   MultiplyOptions& options = arguments->options;
-  CLI::App& command = *app.add_subcommand("multiply", "Compute alpha * A @ B + beta * C, with the shapes of numpy.matmul.");
+  CLI::App& command =
+      *app.add_subcommand("multiply", "Compute alpha * A @ B + beta * C, with the shapes of numpy.matmul.");
   command.footer("An operand is x.npy, x.safetensors[:TENSOR], or @NAME[/TENSOR] for stored weights.");
   command.add_option("A", arguments->a, "The left operand.")->required();
   command.add_option("B", arguments->b, "The right operand.")->required();
@@ -53,12 +54,14 @@ void AddMultiplyCommand(CLI::App& app, Action& action) {
   command.add_option("--alpha", options.alpha, "The factor of the product.")->capture_default_str();
   CLI::Option* c = command.add_option("--c", arguments->c, "An operand to add.");
   command.add_option("--beta", arguments->beta, "The factor of C. The default is 1.")->needs(c);
-  AddChoice(command, "--out-dtype", options.output_type, TypeChoices(), "The result's type. The default holds the operands'.");
+  AddChoice(command, "--out-dtype", options.output_type, TypeChoices(),
+            "The result's type. The default holds the operands'.");
   AddChoice(command, "--precision", options.precision,
             std::map<std::string, v1::Precision>{{"exact", v1::PRECISION_EXACT}, {"fast", v1::PRECISION_FAST}},
             "fast rounds f32 operands to 16 bits.");
   AddChoice(command, "--priority", options.priority,
-            std::map<std::string, v1::Priority>{{"low", v1::PRIORITY_LOW}, {"normal", v1::PRIORITY_NORMAL}, {"high", v1::PRIORITY_HIGH}},
+            std::map<std::string, v1::Priority>{
+                {"low", v1::PRIORITY_LOW}, {"normal", v1::PRIORITY_NORMAL}, {"high", v1::PRIORITY_HIGH}},
             "The share of a busy server.");
   command.callback([&action, arguments] {
     action = [arguments](const Session& session) { return Multiply(session.client, *arguments); };

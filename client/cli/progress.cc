@@ -29,7 +29,8 @@ Progress ProgressBar(const std::string& label) {
     if (absl::Now() < bar->next_draw) return;
     bar->next_draw = absl::Now() + absl::Milliseconds(100);
     bar->drawn = true;
-    absl::FPrintF(stderr, "\r%s [%-*s] %3d%%", label, kWidth, std::string(kWidth * done / total, '='), 100 * done / total);
+    absl::FPrintF(stderr, "\r%s [%-*s] %3d%%", label, kWidth, std::string(kWidth * done / total, '='),
+                  100 * done / total);
   };
 }
 

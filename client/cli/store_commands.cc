@@ -76,7 +76,8 @@ void AddStoreCommands(CLI::App& app, Action& action) {
   };
   CLI::App* put = add("put", "Store weights, replacing any of that name.", Put);
   put->add_option("NAME", arguments->name, "The name to store them under.")->required();
-  put->add_option("FILE", arguments->file, "x.npy, x.safetensors, or x.safetensors:TENSOR for that tensor alone.")->required();
+  put->add_option("FILE", arguments->file, "x.npy, x.safetensors, or x.safetensors:TENSOR for that tensor alone.")
+      ->required();
   CLI::App* get = add("get", "Download stored weights.", Get);
   get->add_option("NAME", arguments->name, "NAME, or NAME/TENSOR for that tensor alone.")->required();
   get->add_option("-o,--output", arguments->file, "A safetensors file, or an .npy file for one tensor.")->required();

@@ -22,13 +22,17 @@ absl::StatusOr<std::shared_ptr<const StoredTensor>> Catalog::Fetch(const std::st
   request.set_name(name);
   v1::GetFileResponse response;
   ABSL_RETURN_IF_ERROR(connection_.Retry(
-      [&](Stub& stub, grpc::ClientContext& context) { return wire::FromGrpc(stub.GetFile(&context, request, &response)); },
+      [&](Stub& stub, grpc::ClientContext& context) {
+        return wire::FromGrpc(stub.GetFile(&context, request, &response));
+      },
       deadline));
   const v1::FileInfo& file = response.file();
   if (file.tensors_size() != 1) {
     return absl::InvalidArgumentError(absl::StrCat(
         "file ", Quote(name), " holds ", file.tensors_size(), " tensors",
-        file.tensors().empty() ? "" : absl::StrCat("; name one, such as ", Quote(absl::StrCat(name, "/", file.tensors(0).name())))));
+        file.tensors().empty()
+            ? ""
+            : absl::StrCat("; name one, such as ", Quote(absl::StrCat(name, "/", file.tensors(0).name())))));
   }
   const v1::TensorInfo& info = file.tensors(0);
   ABSL_ASSIGN_OR_RETURN(const DType type, TypeOfSafetensorsName(info.type()));

@@ -78,7 +78,8 @@ absl::StatusOr<v1::FileInfo> Client::PutSafetensors(const std::string& name, con
 }
 
 absl::StatusOr<Array> Client::Get(const std::string& name, const Allocator& allocate) {
-  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const StoredTensor> tensor, parts_->catalog.Fetch(name, absl::InfiniteFuture()));
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const StoredTensor> tensor,
+                        parts_->catalog.Fetch(name, absl::InfiniteFuture()));
   ABSL_ASSIGN_OR_RETURN(Array array, MakeResult(allocate, tensor->type, tensor->shape));
   ABSL_RETURN_IF_ERROR(DownloadTensor(parts_->connection, *tensor, array));
   return array;
@@ -120,7 +121,8 @@ absl::Status Client::CheckHealth() {
   context.set_deadline(absl::ToChronoTime(absl::Now() + absl::Seconds(5)));
   absl::Notification answered;
   absl::Status status;
-  grpc::TemplatedGenericStub<google::protobuf::StringValue, google::protobuf::Int32Value> stub(parts_->connection.channel());
+  grpc::TemplatedGenericStub<google::protobuf::StringValue, google::protobuf::Int32Value> stub(
+      parts_->connection.channel());
   stub.UnaryCall(&context, "/grpc.health.v1.Health/Check", {}, &request, &response, [&](const grpc::Status& result) {
     status = wire::FromGrpc(result);
     answered.Notify();

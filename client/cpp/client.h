@@ -37,8 +37,8 @@ class Client {
 
   // As Multiply, for many small products: they share streams, which costs far less than a call each. `done` runs on one
   // of the client's threads, and should not block. The arrays must stay unchanged until then. On a stream, a timeout
-  // only keeps the server from starting the product late. Blocks only to look up the shape of stored weights that it has
-  // not used before.
+  // only keeps the server from starting the product late. Blocks only to look up the shape of stored weights that it
+  // has not used before.
   using Callback = absl::AnyInvocable<void(absl::StatusOr<Array>) &&>;
   void MultiplyAsync(Array a, Operand b, MultiplyOptions options, Callback done);
 

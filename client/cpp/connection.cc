@@ -19,7 +19,8 @@ std::optional<absl::Duration> Pushback(const grpc::ClientContext& context) {
   const auto& trailers = context.GetServerTrailingMetadata();
   const auto found = trailers.find({wire::kPushbackKey.data(), wire::kPushbackKey.size()});
   int milliseconds = 0;
-  if (found == trailers.end() || !absl::SimpleAtoi({found->second.data(), found->second.size()}, &milliseconds)) return {};
+  if (found == trailers.end() || !absl::SimpleAtoi({found->second.data(), found->second.size()}, &milliseconds))
+    return {};
   return absl::Milliseconds(milliseconds);
 }
 
@@ -44,7 +45,9 @@ Connection::Connection(std::string address, const ClientOptions& options)
 }
 
 // This client never cancels, so CANCELLED comes from a server that is shutting down.
-bool Connection::IsTransient(const absl::Status& status) { return absl::IsUnavailable(status) || absl::IsCancelled(status); }
+bool Connection::IsTransient(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsCancelled(status);
+}
 
 absl::Status Connection::Explain(const absl::Status& status) const {
   if (!absl::IsUnavailable(status) || channel()->GetState(false) == GRPC_CHANNEL_READY) return status;

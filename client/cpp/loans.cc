@@ -42,20 +42,22 @@ struct OpenCall {
 absl::StatusOr<LoanName> HoldOperand(Connection& connection, v1::HoldOperandRequest request, absl::Time deadline) {
   const absl::Cord data = request.b().data();
   LoanName loan;
-  ABSL_RETURN_IF_ERROR(connection.Retry([&](Stub& stub, grpc::ClientContext& /*ends too soon*/) {
-    const auto call = std::make_shared<OpenCall<v1::HoldOperandRequest, v1::HoldOperandResponse>>();
-    call->context.set_deadline(absl::ToChronoTime(deadline));
-    call->stream = stub.HoldOperand(&call->context);
-    for (size_t offset = 0; offset == 0 || offset < data.size(); offset += kPieceBytes) {
-      request.mutable_b()->set_data(data.Subcord(offset, kPieceBytes));
-      if (!call->stream->Write(request)) break;
-    }
-    v1::HoldOperandResponse response;
-    if (!call->stream->Read(&response)) return call->Failure();
-    call->name = response.name();
-    loan = {call, &call->name};
-    return absl::OkStatus();
-  }, deadline));
+  ABSL_RETURN_IF_ERROR(connection.Retry(
+      [&](Stub& stub, grpc::ClientContext& /*ends too soon*/) {
+        const auto call = std::make_shared<OpenCall<v1::HoldOperandRequest, v1::HoldOperandResponse>>();
+        call->context.set_deadline(absl::ToChronoTime(deadline));
+        call->stream = stub.HoldOperand(&call->context);
+        for (size_t offset = 0; offset == 0 || offset < data.size(); offset += kPieceBytes) {
+          request.mutable_b()->set_data(data.Subcord(offset, kPieceBytes));
+          if (!call->stream->Write(request)) break;
+        }
+        v1::HoldOperandResponse response;
+        if (!call->stream->Read(&response)) return call->Failure();
+        call->name = response.name();
+        loan = {call, &call->name};
+        return absl::OkStatus();
+      },
+      deadline));
   return loan;
 }
 

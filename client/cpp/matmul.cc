@@ -16,7 +16,8 @@ Shape Leading(const Shape& shape, size_t trailing) {
 
 // Rows and columns after any transposition. A vector is a row if it comes first, and a column if it comes second.
 std::pair<int64_t, int64_t> Sides(const Shape& shape, bool transpose, bool first) {
-  if (shape.size() == 1) return first ? std::pair<int64_t, int64_t>(1, shape[0]) : std::pair<int64_t, int64_t>(shape[0], 1);
+  if (shape.size() == 1)
+    return first ? std::pair<int64_t, int64_t>(1, shape[0]) : std::pair<int64_t, int64_t>(shape[0], 1);
   const std::pair sides(shape[shape.size() - 2], shape.back());
   return transpose ? std::pair(sides.second, sides.first) : sides;
 }
@@ -41,8 +42,9 @@ void JoinDimensions(std::array<Shape, 4>& leading) {
 
 absl::StatusOr<Matmul> Matmul::Of(const Shape& a, bool transpose_a, const Shape& b, bool transpose_b, const Shape* c) {
   auto misfit = [&](const auto&... why) {
-    return absl::InvalidArgumentError(absl::StrCat("cannot multiply A ", FormatShape(a), transpose_a ? " transposed" : "",
-                                                   " by B ", FormatShape(b), transpose_b ? " transposed" : "", ": ", why...));
+    return absl::InvalidArgumentError(absl::StrCat("cannot multiply A ", FormatShape(a),
+                                                   transpose_a ? " transposed" : "", " by B ", FormatShape(b),
+                                                   transpose_b ? " transposed" : "", ": ", why...));
   };
   if (a.empty() || b.empty()) return misfit("a scalar is not a matrix");
   const auto [m, k] = Sides(a, transpose_a, true);
@@ -78,8 +80,9 @@ absl::StatusOr<Matmul> Matmul::Of(const Shape& a, bool transpose_a, const Shape&
   if (a.size() > 1) matmul.result_.push_back(m);
   if (b.size() > 1) matmul.result_.push_back(n);
   if (!CheckedProduct(matmul.result_, 8)) return misfit("the result would have more than 2^62 bytes");
-  if (c != nullptr && !(c_fits && c->size() >= matrix_rank &&
-                        std::equal(c->rbegin(), c->rbegin() + static_cast<ptrdiff_t>(matrix_rank), matmul.result_.rbegin()))) {
+  if (c != nullptr &&
+      !(c_fits && c->size() >= matrix_rank &&
+        std::equal(c->rbegin(), c->rbegin() + static_cast<ptrdiff_t>(matrix_rank), matmul.result_.rbegin()))) {
     return misfit("C is ", FormatShape(*c), " and the result ", FormatShape(matmul.result_));
   }
 
@@ -111,7 +114,8 @@ Block Matmul::block(int64_t index) const {
   const int64_t first_row = index % row_blocks * rows_per_block_;
   const int64_t first = index / row_blocks % runs * matrices_per_block_;
   auto run = [&](const Shape& shape) {
-    Block::Run result = shape.back() == 1 ? Block::Run() : Block::Run{first, std::min(matrices_per_block_, full.back() - first)};
+    Block::Run result =
+        shape.back() == 1 ? Block::Run() : Block::Run{first, std::min(matrices_per_block_, full.back() - first)};
     int64_t outer = index / row_blocks / runs;
     int64_t stride = shape.back();
     for (size_t i = full.size() - 1; i-- > 0; outer /= full[i], stride *= shape[i]) {
@@ -119,7 +123,8 @@ Block Matmul::block(int64_t index) const {
     }
     return result;
   };
-  return {run(leading_[0]), run(leading_[1]), run(leading_[2]), run(full), first_row, std::min(rows_per_block_, m_ - first_row)};
+  return {run(leading_[0]), run(leading_[1]), run(leading_[2]),
+          run(full),        first_row,        std::min(rows_per_block_, m_ - first_row)};
 }
 
 }  // namespace gemmserve

@@ -57,7 +57,9 @@ absl::Status Multiplier::RunBlocks(const ProductCall& call, const Progress& prog
     v1::MultiplyResponse response;
     ABSL_RETURN_IF_ERROR(call.FillRequest(index, request));
     ABSL_RETURN_IF_ERROR(connection_.Retry(
-        [&](Stub& stub, grpc::ClientContext& context) { return wire::FromGrpc(stub.Multiply(&context, request, &response)); },
+        [&](Stub& stub, grpc::ClientContext& context) {
+          return wire::FromGrpc(stub.Multiply(&context, request, &response));
+        },
         deadline, channel));
     return call.Accept(index, response);
   };
@@ -86,8 +88,8 @@ absl::Status Multiplier::RunBlocks(const ProductCall& call, const Progress& prog
 
 absl::StatusOr<Array> Multiplier::Attempt(const Array& a, const Operand& b, std::shared_ptr<const StoredTensor> stored,
                                           const MultiplyOptions& options, absl::Time deadline, bool is_first) {
-  ABSL_ASSIGN_OR_RETURN(ProductCall call,
-                        ProductCall::Make(a, b, std::move(stored), options, shared_, connection_.options().block_bytes));
+  ABSL_ASSIGN_OR_RETURN(ProductCall call, ProductCall::Make(a, b, std::move(stored), options, shared_,
+                                                            connection_.options().block_bytes));
   if (!is_first) call.AcceptAnyVersion();
   if (call.NeedsHold()) {
     ABSL_ASSIGN_OR_RETURN(LoanName held, HoldOperand(connection_, call.HoldRequest(), deadline));
@@ -125,17 +127,19 @@ void Multiplier::TryStream(std::unique_ptr<Pending>& pending) {
   absl::StatusOr<ProductCall> call = ProductCall::Make(pending->a, pending->b, *std::move(stored), pending->options,
                                                        shared_, connection_.options().block_bytes);
   v1::StreamCall message;
-  if (!call.ok() || call->blocks() != 1 || call->NeedsHold() || !call->FillRequest(0, *message.mutable_request()).ok()) {
+  if (!call.ok() || call->blocks() != 1 || call->NeedsHold() ||
+      !call->FillRequest(0, *message.mutable_request()).ok()) {
     return;
   }
   if (pending->deadline != absl::InfiniteFuture()) {
     message.set_timeout_microseconds(std::max<int64_t>(1, absl::ToInt64Microseconds(pending->deadline - absl::Now())));
   }
   pending->call = *std::move(call);
-  // Runs of requests go to one stream, so that they share messages.
-  constexpr size_t kRun = 32;
-  thread_local size_t submitted = next_channel_++ * kRun;
-  streams_[submitted++ / kRun % streams_.size()].Submit(
+  // Runs of small requests go to one stream, so that they share messages.
+  constexpr size_t kRunBytes = 256 << 10;
+  thread_local size_t submitted = next_channel_++ * kRunBytes;
+  submitted += std::clamp<size_t>(pending->a.bytes() + pending->call->result().bytes(), kRunBytes / 128, kRunBytes);
+  streams_[submitted / kRunBytes % streams_.size()].Submit(
       std::move(message),
       [this, sent = std::move(pending)](const absl::Status& status, const v1::MultiplyResponse& response) mutable {
         if (!status.ok() || !sent->call->Accept(0, response).ok()) return Defer(std::move(sent));
@@ -146,7 +150,8 @@ void Multiplier::TryStream(std::unique_ptr<Pending>& pending) {
 
 void Multiplier::MultiplyAsync(Array a, Operand b, MultiplyOptions options, Client::Callback done) {
   ++pending_;
-  const absl::Time deadline = options.timeout == absl::InfiniteDuration() ? absl::InfiniteFuture() : absl::Now() + options.timeout;
+  const absl::Time deadline =
+      options.timeout == absl::InfiniteDuration() ? absl::InfiniteFuture() : absl::Now() + options.timeout;
   auto pending = std::make_unique<Pending>(std::move(a), std::move(b), std::move(options), std::move(done), deadline);
   TryStream(pending);
   if (pending) Defer(std::move(pending));

@@ -17,7 +17,8 @@ namespace gemmserve {
 struct ClientOptions {
   // One connection carries about 2 GB/s.
   int connections = 8;
-  // For how long a call is retried while the server is busy or away. A server that has never answered is not waited for.
+  // For how long a call is retried while the server is busy or away. A server that has never answered is not waited
+  // for.
   absl::Duration retry_time = absl::Seconds(30);
   // The operands and the result of one row block, together.
   int64_t block_bytes = 2 << 20;

@@ -23,7 +23,8 @@ absl::Status CheckArray(const Array& array, std::string_view name) {
 absl::StatusOr<Array> MakeResult(const Allocator& allocate, DType type, const Shape& shape) {
   ABSL_ASSIGN_OR_RETURN(Array array, allocate ? allocate(type, shape) : Array::Allocate(type, shape));
   if (array.type == type && array.shape == shape && array.order == Order::kRowMajor) return array;
-  return absl::InvalidArgumentError(absl::StrCat("the result needs an array of ", Name(type), " ", FormatShape(shape), " in C's order"));
+  return absl::InvalidArgumentError(
+      absl::StrCat("the result needs an array of ", Name(type), " ", FormatShape(shape), " in C's order"));
 }
 
 Stack ProductCall::Matrices::Part(Block::Run run, int64_t first_row, int64_t rows) const {
@@ -40,12 +41,14 @@ absl::StatusOr<ProductCall::Matrices> ProductCall::Arrange(const Array& array, i
   }
   const bool by_columns = array.shape.size() > 1 && transposed != (matrices.array.order == Order::kColumnMajor);
   const Layout layout = Layout::Of(array.type, rows, cols, by_columns ? Order::kColumnMajor : Order::kRowMajor);
-  matrices.stack = {{layout, matrices.array.data.get()}, layout.empty() ? 1 : array.bytes() / layout.dense_bytes(),
+  matrices.stack = {{layout, matrices.array.data.get()},
+                    layout.empty() ? 1 : array.bytes() / layout.dense_bytes(),
                     layout.dense_bytes()};
   return matrices;
 }
 
-absl::StatusOr<ProductCall> ProductCall::Make(const Array& a, const Operand& b, std::shared_ptr<const StoredTensor> stored,
+absl::StatusOr<ProductCall> ProductCall::Make(const Array& a, const Operand& b,
+                                              std::shared_ptr<const StoredTensor> stored,
                                               const MultiplyOptions& options, const SharedMemory& shared,
                                               int64_t block_bytes) {
   const Array* inline_b = std::get_if<Array>(&b);
@@ -61,7 +64,8 @@ absl::StatusOr<ProductCall> ProductCall::Make(const Array& a, const Operand& b, 
   call.types_ = {a.type, inline_b != nullptr ? inline_b->type : call.stored_->type,
                  c != nullptr ? std::optional(c->type) : std::nullopt, options.output_type,
                  options.precision == v1::PRECISION_FAST};
-  ABSL_ASSIGN_OR_RETURN(call.matmul_, Matmul::Of(a.shape, options.transpose_a, inline_b != nullptr ? inline_b->shape : call.stored_->shape,
+  ABSL_ASSIGN_OR_RETURN(call.matmul_, Matmul::Of(a.shape, options.transpose_a,
+                                                 inline_b != nullptr ? inline_b->shape : call.stored_->shape,
                                                  options.transpose_b, c != nullptr ? &c->shape : nullptr));
   const int64_t m = call.matmul_.m();
   const int64_t n = call.matmul_.n();
@@ -92,7 +96,8 @@ absl::StatusOr<ProductCall> ProductCall::Make(const Array& a, const Operand& b, 
 
 absl::Status ProductCall::Encode(const Array& owner, const Stack& part, v1::Matrix& matrix, bool may_share) const {
   const View& first = part.first;
-  const ConstStack dense{{Layout::Of(first.type, first.rows, first.cols, first.order())}, part.count, first.dense_bytes()};
+  const ConstStack dense{
+      {Layout::Of(first.type, first.rows, first.cols, first.order())}, part.count, first.dense_bytes()};
   if (may_share && shared_->Locate(first.data)) {
     wire::EncodeLayout({first, part.count, part.stride_bytes}, first.order(), matrix);
     shared_->Locate(first.data, matrix.mutable_shared());

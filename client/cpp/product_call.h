@@ -21,7 +21,8 @@ class ProductCall {
  public:
   // `stored` describes `b` if that is a name. The call refers to `options` and `shared`.
   static absl::StatusOr<ProductCall> Make(const Array& a, const Operand& b, std::shared_ptr<const StoredTensor> stored,
-                                          const MultiplyOptions& options, const SharedMemory& shared, int64_t block_bytes);
+                                          const MultiplyOptions& options, const SharedMemory& shared,
+                                          int64_t block_bytes);
 
   int64_t blocks() const { return matmul_.blocks(); }
   const Array& result() const { return d_.array; }

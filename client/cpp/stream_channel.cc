@@ -16,7 +16,8 @@ constexpr size_t kMessageBytes = 1 << 20;
 
 // One call. Its state is guarded by the channel's mutex. A hold keeps it alive until reading has ended and no write is
 // under way; then it deletes itself.
-class StreamChannel::Reactor final : public grpc::ClientBidiReactor<v1::MultiplyStreamRequest, v1::MultiplyStreamResponse> {
+class StreamChannel::Reactor final
+    : public grpc::ClientBidiReactor<v1::MultiplyStreamRequest, v1::MultiplyStreamResponse> {
  public:
   explicit Reactor(StreamChannel& channel) : channel_(channel) {}
 
@@ -80,7 +81,8 @@ class StreamChannel::Reactor final : public grpc::ClientBidiReactor<v1::Multiply
     for (int i = 0; i < incoming_.results_size(); ++i) {
       const v1::StreamResult& result = incoming_.results(i);
       if (!callbacks[i]) continue;
-      std::move(callbacks[i])(result.has_response() ? absl::OkStatus() : wire::DecodeError(result.error()), result.response());
+      std::move(callbacks[i])(result.has_response() ? absl::OkStatus() : wire::DecodeError(result.error()),
+                              result.response());
     }
     StartRead(&incoming_);
   }

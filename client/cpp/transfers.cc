@@ -79,7 +79,8 @@ absl::Status DownloadFile(Connection& connection, const std::string& name, const
     absl::StatusOr<AtomicFile> file = AtomicFile::Create(path);
     ABSL_RETURN_IF_ERROR(AtPath(path, file.status()));
     ABSL_RETURN_IF_ERROR(Download(stub, context, name, [&](const v1::DownloadResponse& response) -> absl::Status {
-      for (const std::string_view chunk : response.data().Chunks()) ABSL_RETURN_IF_ERROR(AtPath(path, file->Append(chunk)));
+      for (const std::string_view chunk : response.data().Chunks())
+        ABSL_RETURN_IF_ERROR(AtPath(path, file->Append(chunk)));
       return absl::OkStatus();
     }));
     return AtPath(path, file->Commit(AtomicFile::Durability::kCached));

@@ -31,7 +31,8 @@ class Load {
       : workload_(workload), options_(options), slots_(options.sender.slots) {}
 
   absl::StatusOr<LoadReport> Run(const std::string& address) {
-    ABSL_ASSIGN_OR_RETURN(sender_, Sender::Make(address, workload_, options_.sender, std::bind_front(&Load::OnAnswer, this)));
+    ABSL_ASSIGN_OR_RETURN(sender_,
+                          Sender::Make(address, workload_, options_.sender, std::bind_front(&Load::OnAnswer, this)));
     const int slots = options_.sender.slots;
     for (int slot = 0; slot < slots; ++slot) slots_[slot].random.seed(slot + 1);
 
@@ -42,7 +43,7 @@ class Load {
     }
     ABSL_RETURN_IF_ERROR(report_.first_failure);
 
-    running_ = true;
+    phase_ = Phase::kWarming;
     std::vector<std::jthread> pacers;
     if (options_.rate > 0) {
       const int count = std::clamp(static_cast<int>(options_.rate / kRatePerPacer) + 1, 1, slots);
@@ -50,9 +51,8 @@ class Load {
     } else {
       for (int slot = 0; slot < slots; ++slot) Send(slot, Clock::now());
     }
-    const Clock::time_point start = Boundary(options_.warm_up, true);
-    const Clock::time_point end = Boundary(options_.duration, false);
-    running_ = false;
+    const Clock::time_point start = Boundary(options_.warm_up, Phase::kMeasuring);
+    const Clock::time_point end = Boundary(options_.duration, Phase::kEnding);
     pacers.clear();
     AwaitAnswers();
     sender_.reset();
@@ -62,18 +62,22 @@ class Load {
  private:
   static constexpr double kRatePerPacer = 25000;
 
+  enum class Phase : uint8_t { kConnecting, kWarming, kMeasuring, kEnding };
+  bool running() const { return phase_ == Phase::kWarming || phase_ == Phase::kMeasuring; }
+
   struct alignas(64) Slot {
     std::atomic<bool> busy = false;
     Clock::time_point due;
     std::minstd_rand random;
     int variant = 0;
+    int64_t succeeded = 0;
     std::vector<float> latencies;
   };
 
-  Clock::time_point Boundary(absl::Duration after, bool measuring) {
+  Clock::time_point Boundary(absl::Duration after, Phase next) {
     const Clock::time_point due = Clock::now() + absl::ToChronoNanoseconds(after);
     SleepUntil(due, [this] { return options_.is_interrupted(); });
-    measuring_ = measuring;
+    phase_ = next;
     const Clock::time_point now = Clock::now();
     if (options_.at_boundary) options_.at_boundary();
     return now;
@@ -84,22 +88,26 @@ class Load {
     slot.busy = true;
     slot.due = due;
     // Never the same twice, so that a result that was not written is wrong.
-    slot.variant = (slot.variant + 1 + static_cast<int>(slot.random() % (Workload::kVariants - 1))) % Workload::kVariants;
-    sender_->Send(index, weight >= 0 ? weight : static_cast<int>(slot.random() % workload_.spec().weights), slot.variant);
+    slot.variant =
+        (slot.variant + 1 + static_cast<int>(slot.random() % (Workload::kVariants - 1))) % Workload::kVariants;
+    sender_->Send(index, weight >= 0 ? weight : static_cast<int>(slot.random() % workload_.spec().weights),
+                  slot.variant);
   }
 
   void OnAnswer(int index, absl::FunctionRef<absl::Status()> verdict) {
     Slot& slot = slots_[index];
     const std::chrono::duration<float> latency = Clock::now() - slot.due;
-    const bool measured = measuring_;
+    const Phase phase = phase_;
     if (const absl::Status status = verdict(); !status.ok()) {
       const absl::MutexLock lock(mutex_);
       ++(absl::IsDataLoss(status) ? report_.wrong : report_.failed);
       report_.first_failure.Update(status);
-    } else if (measured) {
+    } else if (phase >= Phase::kMeasuring) {
+      // Answers after the end count for latency too, or the slowest would go unseen.
       slot.latencies.push_back(latency.count());
+      slot.succeeded += phase == Phase::kMeasuring ? 1 : 0;
     }
-    if (running_ && options_.rate == 0) {
+    if (running() && options_.rate == 0) {
       Send(index, Clock::now());
     } else {
       slot.busy = false;
@@ -110,14 +118,15 @@ class Load {
   void Pace(int first, int stride, Clock::time_point start) {
     prctl(PR_SET_TIMERSLACK, 1);
     int slot = first;
-    for (int64_t request = first; running_; request += stride) {
-      const auto due = start + std::chrono::nanoseconds(std::llround(1e9 * static_cast<double>(request) / options_.rate));
-      SleepUntil(due, [this] { return !running_; });
-      for (const int tried_first = slot; running_ && slots_[slot].busy;) {
+    for (int64_t request = first; running(); request += stride) {
+      const auto due =
+          start + std::chrono::nanoseconds(std::llround(1e9 * static_cast<double>(request) / options_.rate));
+      SleepUntil(due, [this] { return !running(); });
+      for (const int tried_first = slot; running() && slots_[slot].busy;) {
         slot = slot + stride < std::ssize(slots_) ? slot + stride : first;
         if (slot == tried_first) std::this_thread::sleep_for(std::chrono::microseconds(20));
       }
-      if (running_) Send(slot, due);
+      if (running()) Send(slot, due);
       slot = slot + stride < std::ssize(slots_) ? slot + stride : first;
     }
   }
@@ -136,7 +145,7 @@ class Load {
       if (latencies.empty()) return 0;
       return latencies[static_cast<size_t>(std::ceil(share * static_cast<double>(latencies.size()))) - 1];
     };
-    report_.succeeded = std::ssize(latencies);
+    for (const Slot& slot : slots_) report_.succeeded += slot.succeeded;
     report_.seconds = std::chrono::duration<double>(end - start).count();
     report_.per_second = static_cast<double>(report_.succeeded) / report_.seconds;
     report_.bytes_per_second = report_.per_second * static_cast<double>(workload_.bytes_moved());
@@ -151,8 +160,7 @@ class Load {
   const Workload& workload_;
   const LoadOptions& options_;
   std::deque<Slot> slots_;
-  std::atomic<bool> running_ = false;
-  std::atomic<bool> measuring_ = false;
+  std::atomic<Phase> phase_ = Phase::kConnecting;
   absl::Mutex mutex_;
   LoadReport report_;
   std::unique_ptr<Sender> sender_;

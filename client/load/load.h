@@ -14,8 +14,8 @@ namespace gemmserve {
 
 struct LoadOptions {
   SenderOptions sender;
-  // Requests a second. With 0, each slot sends its next request when the last is answered. Otherwise requests are due at
-  // even intervals, and latency counts from then, even if no slot was free.
+  // Requests a second. With 0, each slot sends its next request when the last is answered. Otherwise requests are due
+  // at even intervals, and latency counts from then, even if no slot was free.
   double rate = 0;
   absl::Duration warm_up = absl::Milliseconds(500);
   absl::Duration duration = absl::Seconds(3);

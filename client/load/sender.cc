@@ -38,7 +38,7 @@ class UnarySender final : public Sender {
       }
     }
     for (int i = 0; i < options.connections; ++i) stubs_.emplace_back(MakeChannel(address));
-    queues_.resize(std::clamp<size_t>(std::thread::hardware_concurrency() / 4, 1, options.connections));
+    queues_.resize(std::clamp<size_t>(std::thread::hardware_concurrency() / 2, 1, options.connections));
     for (grpc::CompletionQueue& queue : queues_) threads_.emplace_back([this, &queue] { Serve(queue); });
   }
 
@@ -49,8 +49,8 @@ class UnarySender final : public Sender {
   void Send(int slot, int weight, int variant) override {
     Call& call = *(calls_[slot] = std::make_unique<Call>(slot, weight, variant));
     const size_t channel = slot % stubs_.size();
-    call.reader = stubs_[channel].PrepareUnaryCall(&call.context, method_, requests_[weight * Workload::kVariants + variant],
-                                                   &queues_[channel % queues_.size()]);
+    call.reader = stubs_[channel].PrepareUnaryCall(
+        &call.context, method_, requests_[weight * Workload::kVariants + variant], &queues_[channel % queues_.size()]);
     call.reader->StartCall();
     call.reader->Finish(&call.response, &call.status, &call);
   }

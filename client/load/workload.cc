@@ -60,7 +60,8 @@ absl::StatusOr<Workload> Workload::Make(const WorkloadSpec& spec, Store store) {
   ABSL_ASSIGN_OR_RETURN(const Array typed, Converted(distinct, spec.type));
   ABSL_ASSIGN_OR_RETURN(workload.rows_, Array::Allocate(spec.type, {spec.m + kVariants, spec.k}));
   for (int64_t offset = 0; offset < workload.rows_.bytes(); offset += typed.bytes()) {
-    std::memcpy(workload.rows_.data.get() + offset, typed.data.get(), std::min(typed.bytes(), workload.rows_.bytes() - offset));
+    std::memcpy(workload.rows_.data.get() + offset, typed.data.get(),
+                std::min(typed.bytes(), workload.rows_.bytes() - offset));
   }
   for (int weight = 0; weight < spec.weights; ++weight) {
     ABSL_ASSIGN_OR_RETURN(const Array b, RandomIntegers(spec.k, spec.n, -1, random));

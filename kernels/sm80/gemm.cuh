@@ -6,8 +6,9 @@
 #include <utility>
 
 #include "kernels/entries.h"
-#include "kernels/sm80/loaders.cuh"
+#include "kernels/sm80/any_layout.cuh"
 #include "kernels/sm80/math.cuh"
+#include "kernels/sm80/tile_loader.cuh"
 #include "kernels/store_fragments.cuh"
 
 namespace gemmserve::kernels::sm80 {
@@ -21,36 +22,35 @@ __global__ void __launch_bounds__(kTileOf<kType, kVariant>.warps() * 32, 1)
   constexpr MmaTile kTile = kTileOf<kType, kVariant>;
   constexpr int kThreads = kTile.warps() * 32;
   constexpr int kPlanes = Planes(kType);
-  constexpr int kPlaneBytes = kTile.plane_bytes();
-  constexpr int kStageBytes = kPlanes * kPlaneBytes;
-  constexpr int kBOffset = kPlaneBytes - kTile.cols * kBlockBytes;
+  constexpr int kStageBytes = kTile.stage_bytes(kType);
+  constexpr int kBOffset = kTile.a_bytes(kType);
   constexpr int kDown = kTile.warp_rows / 16;
   constexpr int kAcross = kTile.warp_cols / 8;
-  constexpr int kCount = kDown * kAcross * 4;
-  // Each plane's loads are spread over the steps before the one that waits.
-  constexpr int kParts = kPlanes == 1 ? Math::kSteps - 1 : 1;
-  using ALoader =
-      std::conditional_t<kTile.any_layout, AnyLayoutLoader<kTile.rows, kThreads>, TileLoader<kTile.rows, kThreads>>;
+  constexpr int kLastStep = Math::kSteps - 1;
+  using A = std::conditional_t<kTile.any_layout, AnyLayoutA<kType, Math, kTile.rows, kThreads, kDown>,
+                               TiledA<kType, Math, kTile.rows, kThreads, kDown>>;
   extern __shared__ __align__(1024) std::byte shared[];
 
-  LetNextKernelStart();
+  LetNextKernelStartIfSmall();
   int unit = blockIdx.x;
   const Task& task = table.Find(unit);
   const Tile tile = task.TileAt(unit, kTile.rows, kTile.cols);
   const int warp = threadIdx.x / 32;
   const int row = warp % (kTile.rows / kTile.warp_rows) * kTile.warp_rows;
   const int col = warp / (kTile.rows / kTile.warp_rows) * kTile.warp_cols;
-  ALoader a_loader(task, tile, kType);
-  TileLoader<kTile.cols, kThreads> b_loader(task.packed_b, {kType, task.n, task.k}, tile.first_block, tile.col,
-                                            tile.cols);
+  A a(task, tile, row);
+  TileLoader<kType, kTile.cols, kThreads> b(task.packed_b, {kType, task.n, task.k}, tile, tile.col, tile.cols);
 
   // Weights need not wait for the previous kernel. All of their first loads join the first group.
   const int first_stages = min(kTile.stages - 1, tile.blocks);
-  for (int i = 0; i < first_stages * kPlanes; ++i) b_loader.Fetch(shared + i * kPlaneBytes + kBOffset);
+#pragma unroll 1
+  for (int stage = 0; stage < first_stages; ++stage) b.Fetch(shared + stage * kStageBytes + kBOffset);
+  if constexpr (kType == DType::kF32) PrefetchColumns(task, tile);
   AwaitPreviousKernel();
+  LetNextKernelStart();
 #pragma unroll 1
   for (int stage = 0; stage < kTile.stages - 1; ++stage) {
-    for (int i = 0; i < kPlanes && stage < first_stages; ++i) a_loader.Fetch(shared + (stage * kPlanes + i) * kPlaneBytes);
+    if (stage < first_stages) a.Fetch(shared + stage * kStageBytes);
     cute::cp_async_fence();
   }
 
@@ -58,20 +58,22 @@ __global__ void __launch_bounds__(kTileOf<kType, kVariant>.warps() * 32, 1)
     typename Math::A a[kDown];
     typename Math::B b[kAcross];
   } fragments[2][kPlanes];
+  float2 next_scales[kDown] = {};
   int reading = 0;
   int writing = (kTile.stages - 1) * kStageBytes;
-  auto await_stage = [] {
-    cute::cp_async_wait<kTileOf<kType, kVariant>.stages - 2>();
-    __syncthreads();
-  };
   auto load_fragments = [&](int step) {
+    const std::byte* stage = shared + reading;
+    if (step == 0) {
+      cute::cp_async_wait<kTileOf<kType, kVariant>.stages - 2>();
+      __syncthreads();
+      a.BeginBlock(stage, next_scales);
+    }
 #pragma unroll
     for (int plane = 0; plane < kPlanes; ++plane) {
-      const std::byte* from = shared + reading + plane * kPlaneBytes;
       Fragments& to = fragments[step % 2][plane];
 #pragma unroll
-      for (int i = 0; i < kDown; ++i) a_loader.template LoadFragment<Math>(from, row + 16 * i, step, to.a[i]);
-      Math::LoadB(from + kBOffset + col * kBlockBytes, step, to.b);
+      for (int i = 0; i < kDown; ++i) a.Load(stage, plane, i, step, to.a[i]);
+      Math::LoadB(stage + kBOffset + (plane * kTileOf<kType, kVariant>.cols + col) * kBlockBytes, step, to.b);
     }
   };
   auto multiply = [](auto& into, const Fragments& left, const Fragments& right) {
@@ -80,31 +82,31 @@ __global__ void __launch_bounds__(kTileOf<kType, kVariant>.warps() * 32, 1)
 #pragma unroll
       for (int along = 0; along < kAcross; ++along) {
         const int j = i % 2 == 0 ? along : kAcross - 1 - along;  // Turning round reuses a register operand.
-        Math::Mma(&into[(i * kAcross + j) * 4], left.a[i], right.b[j]);
+        Math::Mma(&into[i][j * 4], left.a[i], right.b[j]);
       }
     }
   };
 
-  typename Math::Sum sums[kCount] = {};
-  // For f32, as in the Hopper kernel: high * high leaves the truncating tensor core after every block.
-  [[maybe_unused]] float cross[kCount] = {};
-  await_stage();
+  typename Math::Sum sums[kDown][kAcross * 4] = {};
   load_fragments(0);
   for (int block = 0; block < tile.blocks; ++block) {
-    [[maybe_unused]] float high[kCount] = {};
+    // For f32, as in the Hopper kernel, each block's products leave the tensor core.
+    [[maybe_unused]] float high[kDown][kAcross * 4] = {};
+    [[maybe_unused]] float cross[kDown][kAcross * 4] = {};
+    [[maybe_unused]] float2 scales[kDown];
 #pragma unroll
-    for (int step = 0; step < Math::kSteps; ++step) {
-      if (step == Math::kSteps - 1) {
+    for (int i = 0; i < kDown; ++i) scales[i] = next_scales[i];
+#pragma unroll
+    for (int step = 0; step <= kLastStep; ++step) {
+      if (step < kLastStep) {
+        load_fragments(step + 1);
+        a.Fetch(shared + writing, step, kLastStep);
+        b.Fetch(shared + writing + kBOffset, step, kLastStep);
+      } else {
         cute::cp_async_fence();
-        await_stage();
         writing = reading;
         reading = reading == (kTile.stages - 1) * kStageBytes ? 0 : reading + kStageBytes;
-      }
-      load_fragments((step + 1) % Math::kSteps);
-      if (step < kPlanes * kParts && block + kTile.stages - 1 < tile.blocks) {
-        std::byte* to = shared + writing + step / kParts * kPlaneBytes;
-        a_loader.Fetch(to, step % kParts, kParts);
-        b_loader.Fetch(to + kBOffset, step % kParts, kParts);
+        if (!kTile.any_layout || block + 1 < tile.blocks) load_fragments(0);
       }
       const Fragments(&now)[kPlanes] = fragments[step % 2];
       if constexpr (kType == DType::kF32) {
@@ -117,16 +119,16 @@ __global__ void __launch_bounds__(kTileOf<kType, kVariant>.warps() * 32, 1)
     }
     if constexpr (kType == DType::kF32) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) sums[i] += high[i];
+      for (int i = 0; i < kDown; ++i) {
+        AddScaled(high[i], scales[i], 1, sums[i]);
+        AddScaled(cross[i], scales[i], 1 / kLowPlaneScale, sums[i]);
+      }
     }
   }
-  if constexpr (kType == DType::kF32) {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) sums[i] = fmaf(cross[i], 1 / kLowPlaneScale, sums[i]);
-  }
 
+  cute::cp_async_wait<0>();
   __syncthreads();
-  StoreFragments<kType, kDown, kAcross>(task, tile, row, col, sums, shared + warp * kWarpStagingBytes);
+  StoreFragments<kType, kDown, kAcross>(task, tile, row, col, sums, shared + warp * WarpStagingBytes(kType));
 }
 
 template <DType kType, typename Math>

@@ -33,8 +33,9 @@ struct HalfMath {
     } else {
 #pragma unroll
       for (int i = 0; i < kCount; i += 2) {
-        cute::SM75_U32x4_LDSM_N::copy(Chunk(tile + i * 8 * kBlockBytes, lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2),
-                                      b[i].x, b[i].y, b[i + 1].x, b[i + 1].y);
+        cute::SM75_U32x4_LDSM_N::copy(
+            Chunk(tile + i * 8 * kBlockBytes, lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2), b[i].x, b[i].y,
+            b[i + 1].x, b[i + 1].y);
       }
     }
   }
@@ -46,7 +47,7 @@ struct HalfMath {
   }
 };
 
-// Each lane loads whole chunks, which visits K out of order, in the same way for A and B.
+// K is visited in an order, the same for A and B, that keeps the loads free of bank conflicts.
 struct Fp64Math {
   using Sum = double;
   struct A {
@@ -58,8 +59,11 @@ struct Fp64Math {
 
   static __device__ __forceinline__ double2 Load(const std::byte* tile, int step) {
     const int lane = threadIdx.x % 32;
-    return *reinterpret_cast<const double2*>(tile + lane / 4 * kBlockBytes +
-                                             SwizzledOffset(lane / 4, lane % 4 * 2 + step));
+    auto load = [&](int chunk) {
+      return *reinterpret_cast<const double*>(tile + lane / 4 * kBlockBytes + lane % 2 * 8 +
+                                              SwizzledOffset(lane / 4, lane % 4 / 2 * 4 + chunk));
+    };
+    return {load(2 * step), load(2 * step + 1)};
   }
 
   static __device__ __forceinline__ void LoadA(const std::byte* tile, int step, A& a) {

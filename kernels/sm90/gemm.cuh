@@ -2,35 +2,40 @@
 // with A and one with B, and one or two consumer warpgroups each multiply 64 rows by kCols columns with wgmma.
 #pragma once
 
-#include <cute/arch/mma_sm90.hpp>
 #include <cutlass/arch/reg_reconfig.h>
 
+#include <cute/arch/mma_sm90.hpp>
 #include <utility>
 
 #include "kernels/sm90/pipeline.cuh"
 #include "kernels/sm90/tma_store.cuh"
+#include "kernels/split.cuh"
 #include "kernels/store_fragments.cuh"
 
 namespace gemmserve::kernels::sm90 {
 
-// sums (+)= A * B for one block, where `a` and `b` are the shared addresses of swizzled, K-major tiles.
+// sums (+)= A * B for step `step` of the four of a block. `a` and `b` are the shared addresses of swizzled, K-major
+// tiles.
 template <DType kType, int kCount>
-__device__ __forceinline__ void MultiplyBlock(uint32_t a, uint32_t b, float (&sums)[kCount], bool overwrite) {
+__device__ __forceinline__ void MultiplyStep(uint32_t a, uint32_t b, int step, float (&sums)[kCount], bool overwrite) {
   using Element = std::conditional_t<kType == DType::kBF16, cute::bfloat16_t, cute::half_t>;
   using Atom = decltype(cute::SM90::GMMA::ss_op_selector<Element, Element, float,
-                                                   cute::Shape<cute::_64, cute::Int<2 * kCount>, cute::_16>>());
+                                                         cute::Shape<cute::_64, cute::Int<2 * kCount>, cute::_16>>());
   auto descriptor = [](uint32_t address) {
     constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
     constexpr uint64_t kEightRows = uint64_t{8 * kBlockBytes >> 4} << 32;
     return kSwizzle128 | kEightRows | (address & 0x3ffff) >> 4;
   };
+  const auto scale = overwrite ? cute::SM90::GMMA::ScaleOut::Zero : cute::SM90::GMMA::ScaleOut::One;
+  [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    Atom::fma(descriptor(a) + 2 * step, descriptor(b) + 2 * step, sums[kIndex]..., scale);
+  }(std::make_index_sequence<kCount>());
+}
+
+template <DType kType, int kCount>
+__device__ __forceinline__ void MultiplyBlock(uint32_t a, uint32_t b, float (&sums)[kCount], bool overwrite) {
 #pragma unroll
-  for (int step = 0; step < 4; ++step) {
-    const auto scale = overwrite && step == 0 ? cute::SM90::GMMA::ScaleOut::Zero : cute::SM90::GMMA::ScaleOut::One;
-    [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-      Atom::fma(descriptor(a) + 2 * step, descriptor(b) + 2 * step, sums[kIndex]..., scale);
-    }(std::make_index_sequence<kCount>());
-  }
+  for (int step = 0; step < 4; ++step) MultiplyStep<kType>(a, b, step, sums, overwrite && step == 0);
 }
 
 // Keeps the compiler from moving uses of `sums` across a wait.
@@ -40,42 +45,57 @@ __device__ __forceinline__ void Pin(float (&sums)[kCount]) {
   for (float& sum : sums) cute::warpgroup_fence_operand(sum);
 }
 
-template <DType kType, int kCount>
-__device__ __forceinline__ void SumTile(Ring& ring, const WgmmaParams& params, const Tile& tile, int a_offset,
-                                        float (&sums)[kCount]) {
+// `row` is the warp's first within the tile. `meanwhile()` is called once for each block, while its wgmmas run.
+template <DType kType, int kCount, typename Meanwhile>
+__device__ __forceinline__ void SumTile(Ring& ring, const WgmmaParams& params, const Tile& tile, int row,
+                                        float (&sums)[kCount], Meanwhile meanwhile) {
+  const int a_offset = row / 64 * 64 * kBlockBytes;
   if constexpr (kType != DType::kF32) {
-    Consume<kType>(ring, params, tile, [&](uint32_t block, bool first) {
-      cute::warpgroup_arrive();
-      MultiplyBlock<kType>(block + a_offset, block + ring.a_bytes, sums, first);
-      cute::warpgroup_commit_batch();
-      cute::warpgroup_wait<1>();
-    });
+    Consume<1>(
+        ring, params, tile,
+        [&](uint32_t block, bool first) {
+          cute::warpgroup_arrive();
+          MultiplyBlock<kType>(block + a_offset, block + ring.a_bytes, sums, first);
+          cute::warpgroup_commit_batch();
+          cute::warpgroup_wait<1>();
+        },
+        meanwhile);
     Pin(sums);
   } else {
-    // The tensor core truncates as it adds, so high * high leaves it after every block, while the two cross products
-    // keep it busy. They are 2^11 times smaller, and can stay.
-    float high[kCount] = {};
-    float cross[kCount] = {};
+    // The tensor core truncates as it adds, so each block's products leave it: high * high while the two cross products
+    // run, and those while the other warpgroup's do.
 #pragma unroll
     for (float& sum : sums) sum = 0;
-    Consume<kType>(ring, params, tile, [&](uint32_t block, bool) {
-      const uint32_t a = block + a_offset;
-      const uint32_t b = block + ring.a_bytes;
-      Pin(high);
-      cute::warpgroup_arrive();
-      MultiplyBlock<kType>(a, b, high, true);
-      cute::warpgroup_commit_batch();
-      MultiplyBlock<kType>(a, b + ring.plane_bytes, cross, false);
-      MultiplyBlock<kType>(a + ring.plane_bytes, b, cross, false);
-      cute::warpgroup_commit_batch();
-      cute::warpgroup_wait<1>();
-      Pin(high);
+    float high[kCount] = {};
+    float cross[kCount] = {};
+    Consume<0>(
+        ring, params, tile,
+        [&](uint32_t block, bool) {
+          const uint32_t a = block + a_offset;
+          const uint32_t b = block + ring.a_bytes;
+          cute::warpgroup_arrive();
+          MultiplyBlock<kType>(a, b, high, true);
+          cute::warpgroup_commit_batch();
+      // In the order of the mma.sync kernel, whose bits these must be.
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) sums[i] += high[i];
-    });
-    Pin(cross);
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) sums[i] = fmaf(cross[i], 1 / kLowPlaneScale, sums[i]);
+          for (int step = 0; step < 4; ++step) {
+            MultiplyStep<kType>(a, b + ring.plane_bytes, step, cross, step == 0);
+            MultiplyStep<kType>(a + ring.plane_bytes, b, step, cross, false);
+          }
+          cute::warpgroup_commit_batch();
+          const auto* of_rows = static_cast<const float*>(__cvta_shared_to_generic(block + 2 * ring.plane_bytes));
+          const float2 scales = {of_rows[row + threadIdx.x % 32 / 4], of_rows[row + threadIdx.x % 32 / 4 + 8]};
+          cute::warpgroup_wait<1>();
+          Pin(high);
+          AddScaled(high, scales, 1, sums);
+          Pin(sums);
+          cute::warpgroup_wait<0>();
+          Pin(cross);
+          AddScaled(cross, scales, 1 / kLowPlaneScale, sums);
+          Pin(sums);
+          __syncwarp();  // Every lane has read its scales before the stage is released.
+        },
+        meanwhile);
   }
 }
 
@@ -98,9 +118,9 @@ __global__ void __launch_bounds__(kTradesRegisters<kType, kCols> ? 384 : 512, 1)
   ring.stages = params.stages;
   ring.a_bytes = params.tile_rows * kBlockBytes;
   ring.plane_bytes = ring.a_bytes + kCols * kBlockBytes;
-  ring.stage_bytes = params.blocks_per_stage * Planes(kType) * ring.plane_bytes;
+  ring.block_bytes = WgmmaBlockBytes(kType, params.tile_rows, kCols);
+  ring.stage_bytes = params.blocks_per_stage * ring.block_bytes;
 
-  LetNextKernelStart();
   if (threadIdx.x < ring.stages) {
     ring.full[threadIdx.x].init(2);
     ring.empty[threadIdx.x].init(consumer_warps * params.cluster);
@@ -119,18 +139,25 @@ __global__ void __launch_bounds__(kTradesRegisters<kType, kCols> ? 384 : 512, 1)
   } else {
     if constexpr (kTradesRegisters<kType, kCols>) cutlass::arch::warpgroup_reg_alloc<232>();
     const int row = (warp - 4) * 16;
-    std::byte* staging = ring.data + ring.stages * ring.stage_bytes + (warp - 4) * kWarpStagingBytes;
-    int next_box = 0;
+    std::byte* staging = ring.data + ring.stages * ring.stage_bytes + (warp - 4) * WarpStagingBytes(kType);
     AwaitPreviousKernel();
-    ForEachTile<kCols>(table, params, [&](const Task& task, const Tile& tile) {
-      float sums[kCols / 2];
-      SumTile<kType>(ring, params, tile, row / 64 * 64 * kBlockBytes, sums);
-      if constexpr (kType != DType::kF32 && kCols >= 64 && kCapacity == 1) {
-        if (params.tma_store) return StoreByTma<kCols>(task, params, tile, row, sums, staging, next_box);
+    if constexpr (kType != DType::kF32 && kCols >= 64 && kCapacity == 1) {
+      if (params.tma_store) {
+        TmaStore<kCols, kTradesRegisters<kType, kCols> ? 4 : 0> store(params, table.tasks[0].output, staging);
+        ForEachTile<kCols>(table, params, [&](const Task&, const Tile& tile) {
+          float sums[kCols / 2];
+          SumTile<kType>(ring, params, tile, row, sums, [&] { store.Continue(); });
+          store.Begin(tile, row, sums);
+        });
+        return store.End();
       }
+    }
+    ForEachTile<kCols>(table, params, [&](const Task& task, const Tile& tile) {
+      float sums[1][kCols / 2];
+      if constexpr (kType == DType::kF32) PrefetchColumns(task, tile);
+      SumTile<kType>(ring, params, tile, row, sums[0], [] {});
       StoreFragments<kType, 1, kCols / 8>(task, tile, row, 0, sums, staging);
     });
-    cute::tma_store_wait<0>();
   }
 }
 

@@ -46,11 +46,14 @@ void Batcher::Schedule(const FlowKey& key, std::deque<Job*>& jobs) {
   turns_.push({virtual_time_ + cost / kShares[static_cast<int>(std::get<Priority>(key))], key, &jobs});
 }
 
+bool Batcher::IsSmall(const Job& job) const {
+  return job.total_rows() == 0 || Cost(job, job.d.first.rows) <= limits_.small_job_cost / job.d.count;
+}
+
 void Batcher::Add(Job* job) {
   job->holders_ = 1;
   ++waiting_;
-  const bool small = job->total_rows() == 0 || Cost(*job, job->d.first.rows) <= limits_.small_job_cost / job->d.count;
-  const FlowKey key{job->client, job->priority, small};
+  const FlowKey key{job->client, job->priority, IsSmall(*job)};
   std::deque<Job*>& jobs = flows_[key];
   jobs.push_back(job);
   if (jobs.size() == 1) Schedule(key, jobs);
@@ -91,11 +94,9 @@ void Batcher::Take(absl::Time now, std::vector<Piece>& batch, std::vector<Ending
   if (turns_.empty()) virtual_time_ = 0;
 }
 
-void Batcher::Return(std::span<const Piece> batch, const absl::Status& status, std::vector<Ending>& endings) {
-  for (const Piece& piece : batch) {
-    piece.job->status_.Update(status);
-    Release(piece.job, endings);
-  }
+void Batcher::Return(const Piece& piece, const absl::Status& status, std::vector<Ending>& endings) {
+  piece.job->status_.Update(status);
+  Release(piece.job, endings);
 }
 
 void Batcher::Release(Job* job, std::vector<Ending>& endings) {

@@ -1,14 +1,13 @@
 // Decides what runs next. It has no threads and no clock, and is not thread-safe.
 //
 // An idle lane takes what is waiting at once, so a lone request waits for nothing and batches grow with the load. Large
-// jobs are cut into row blocks. Each client's small and large jobs, at each priority, form a queue of their own, and the
-// queues share the engine by self-clocked fair queueing.
+// jobs are cut into row blocks. Each client's small and large jobs, at each priority, form a queue of their own, and
+// the queues share the engine by self-clocked fair queueing.
 #pragma once
 
 #include <cstdint>
 #include <deque>
 #include <queue>
-#include <span>
 #include <tuple>
 #include <vector>
 
@@ -49,6 +48,8 @@ class Batcher {
 
   explicit Batcher(Limits limits) : limits_(limits) {}
 
+  bool IsSmall(const Job& job) const;
+
   void Add(Job* job);
   // Jobs with rows that no lane has taken.
   int64_t waiting() const { return waiting_; }
@@ -56,8 +57,8 @@ class Batcher {
   // Fills `batch`, which is empty. Jobs that are cancelled, expired or empty go to `endings` instead.
   void Take(absl::Time now, std::vector<Piece>& batch, std::vector<Ending>& endings);
 
-  // Takes back a batch that has run. Jobs that this completes go to `endings`.
-  static void Return(std::span<const Piece> batch, const absl::Status& status, std::vector<Ending>& endings);
+  // Takes back a piece that has run. If that completes its job, the job goes to `endings`.
+  static void Return(const Piece& piece, const absl::Status& status, std::vector<Ending>& endings);
 
  private:
   using FlowKey = std::tuple<ClientId, Priority, bool /*small*/>;

@@ -17,7 +17,8 @@ void FinishAll(std::vector<Ending>& endings) {
 
 Scheduler::Scheduler(Engine& engine, Observer observer, Batcher::Limits limits)
     : engine_(engine), observer_(std::move(observer)), batcher_(limits) {
-  for (int lane = 0; lane < engine.info().lanes; ++lane) threads_.emplace_back(&Scheduler::Serve, this, lane);
+  for (int lane = 0; lane < engine.info().lanes; ++lane) idle_lanes_.push_back(lane);
+  for (int i = 0; i < 2 * engine.info().lanes; ++i) threads_.emplace_back(&Scheduler::Serve, this);
 }
 
 Scheduler::~Scheduler() {
@@ -27,11 +28,15 @@ Scheduler::~Scheduler() {
 }
 
 void Scheduler::Submit(std::span<Job* const> jobs) {
-  {
-    const absl::MutexLock lock(mutex_);
-    for (Job* job : jobs) batcher_.Add(job);
+  absl::ReleasableMutexLock lock(mutex_);
+  for (Job* job : jobs) batcher_.Add(job);
+  if (engine_.info().is_quick && batcher_.waiting() == 1 && std::ssize(idle_lanes_) == engine_.info().lanes &&
+      batcher_.IsSmall(*jobs[0]) && absl::Now() >= resting_from_) {
+    RunNext(lock);
+  } else if (HasWork()) {
+    lock.Release();
+    work_.Signal();
   }
-  work_.Signal();
 }
 
 int64_t Scheduler::waiting() const {
@@ -39,38 +44,53 @@ int64_t Scheduler::waiting() const {
   return batcher_.waiting();
 }
 
-bool Scheduler::Take(std::vector<Piece>& batch, std::vector<Ending>& endings) {
-  const absl::MutexLock lock(mutex_);
-  while (batcher_.waiting() == 0) {
-    if (stopping_) return false;
-    work_.Wait(&mutex_);
-  }
-  batcher_.Take(absl::Now(), batch, endings);
-  if (batcher_.waiting() > 0) work_.Signal();
-  return true;
-}
-
-void Scheduler::Run(int lane, std::span<const Piece> batch, std::vector<Ending>& endings) {
+void Scheduler::Run(int lane, std::span<const Piece> batch, std::vector<absl::Status>& statuses) {
   const absl::Time started = absl::Now();
   const absl::StatusOr<StageSeconds> stages = engine_.Run(lane, StackPieces(batch));
   if (absl::IsResourceExhausted(stages.status()) && batch.size() > 1) {
     // Only the requests that cannot fit should fail.
-    for (const Piece& piece : batch) Run(lane, {&piece, 1}, endings);
+    for (const Piece& piece : batch) Run(lane, {&piece, 1}, statuses);
     return;
   }
   if (stages.ok()) observer_({batch, *stages, started, absl::Now()});
-  const absl::MutexLock lock(mutex_);
-  Batcher::Return(batch, stages.status(), endings);
+  statuses.insert(statuses.end(), batch.size(), stages.status());
 }
 
-void Scheduler::Serve(int lane) {
+void Scheduler::RunNext(absl::ReleasableMutexLock& lock) {
+  const absl::Time started = absl::Now();
   std::vector<Piece> batch;
   std::vector<Ending> endings;
-  while (Take(batch, endings)) {
-    FinishAll(endings);
-    if (!batch.empty()) Run(lane, batch, endings);
-    FinishAll(endings);
-    batch.clear();
+  batcher_.Take(started, batch, endings);
+  const int lane = idle_lanes_.back();
+  idle_lanes_.pop_back();
+  bool wake = HasWork();
+  lock.Release();
+  if (wake) work_.Signal();
+  FinishAll(endings);
+
+  std::vector<absl::Status> statuses;
+  if (!batch.empty()) Run(lane, batch, statuses);
+  const absl::Time ended = absl::Now();
+  {
+    const absl::MutexLock relock(mutex_);
+    for (size_t i = 0; i < batch.size(); ++i) Batcher::Return(batch[i], statuses[i], endings);
+    idle_lanes_.push_back(lane);
+    resting_from_ = ended + (ended - started);
+    wake = HasWork();
+  }
+  if (wake) work_.Signal();
+  FinishAll(endings);
+}
+
+void Scheduler::Serve() {
+  while (true) {
+    absl::ReleasableMutexLock lock(mutex_);
+    while (!HasWork()) {
+      // Whoever has a lane sees to what is left.
+      if (stopping_) return;
+      work_.Wait(&mutex_);
+    }
+    RunNext(lock);
   }
 }
 

@@ -1,4 +1,5 @@
-// Runs jobs on an engine, with one thread for each of its lanes.
+// Runs jobs on an engine's lanes. It has more threads than there are lanes, so that a lane takes its next batch while
+// the answers to its last are being sent.
 #pragma once
 
 #include <cstdint>
@@ -23,29 +24,36 @@ struct BatchReport {
 
 class Scheduler {
  public:
-  // Called on the lanes' threads, before the batch's jobs finish.
+  // Called on the thread that ran the batch, before the batch's jobs finish.
   using Observer = std::function<void(const BatchReport&)>;
 
   Scheduler(Engine& engine, Observer observer, Batcher::Limits limits = {});
   // Waits for every job to finish.
   ~Scheduler();
 
-  // Never blocks. Each job's Finish is called later, on a lane's thread.
+  // Each job's Finish is called later, on one of the scheduler's threads. Waking one takes longer than a GPU needs for
+  // a small job, though, so such a job that finds the engine idle runs and finishes within this call.
   void Submit(std::span<Job* const> jobs);
 
   int64_t waiting() const;
 
  private:
-  void Serve(int lane);
-  // Waits for work. False once there will be no more.
-  bool Take(std::vector<Piece>& batch, std::vector<Ending>& endings);
-  void Run(int lane, std::span<const Piece> batch, std::vector<Ending>& endings);
+  void Serve();
+  bool HasWork() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return batcher_.waiting() > 0 && !idle_lanes_.empty(); }
+  // Takes a batch and a lane, lets go of `lock`, and sees the batch through.
+  void RunNext(absl::ReleasableMutexLock& lock);
+  // Appends the status of each piece.
+  void Run(int lane, std::span<const Piece> batch, std::vector<absl::Status>& statuses);
 
   Engine& engine_;
   const Observer observer_;
   mutable absl::Mutex mutex_;
   absl::CondVar work_;
   Batcher batcher_ ABSL_GUARDED_BY(mutex_);
+  std::vector<int> idle_lanes_ ABSL_GUARDED_BY(mutex_);
+  // An idle engine counts as resting once it has been idle for as long as its last batch took. Under load it never is,
+  // so that callers go on reading requests, and batches grow.
+  absl::Time resting_from_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::jthread> threads_;
 };

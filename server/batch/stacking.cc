@@ -17,8 +17,13 @@ std::vector<Product> StackPieces(std::span<const Piece> batch) {
     const Rows rows{rows_of(job.a), job.beta != 0 ? rows_of(job.c) : ConstView(), rows_of(job.d)};
     const int64_t index = job.first_weight + (job.b.count == 1 ? 0 : piece.index);
     if (job.weights && rows.a.row_major() && rows.c.row_major() && rows.d.row_major()) {
-      const Key key{job.weights.get(), index,       std::bit_cast<uint64_t>(job.alpha), std::bit_cast<uint64_t>(job.beta),
-                    rows.a.type,       rows.c.type, rows.d.type};
+      const Key key{job.weights.get(),
+                    index,
+                    std::bit_cast<uint64_t>(job.alpha),
+                    std::bit_cast<uint64_t>(job.beta),
+                    rows.a.type,
+                    rows.c.type,
+                    rows.d.type};
       const auto [position, is_new] = positions.try_emplace(key, products.size());
       if (!is_new) {
         products[position->second].parts.push_back(rows);

@@ -64,8 +64,8 @@ void Multiply(const ConstView& a, const ConstView& b, T* sums) {
   auto operation = [](const ConstView& matrix) { return matrix.row_major() ? CblasNoTrans : CblasTrans; };
   const auto gemm = std::get<std::is_same_v<T, float> ? 0 : 1>(std::pair(cblas_sgemm, cblas_dgemm));
   gemm(CblasRowMajor, operation(a), operation(b), m, n, k, 1, reinterpret_cast<const T*>(a.data),
-       static_cast<int>(a.line_stride()), reinterpret_cast<const T*>(b.data), static_cast<int>(b.line_stride()), 0, sums,
-       n);
+       static_cast<int>(a.line_stride()), reinterpret_cast<const T*>(b.data), static_cast<int>(b.line_stride()), 0,
+       sums, n);
 }
 
 template <typename T>
@@ -101,7 +101,8 @@ absl::Status RunProduct(const Product& product, StageSeconds& seconds) {
   const auto beta = static_cast<T>(product.beta);
   Multiply(a.stack().first, b, sums);
   if (product.alpha != 1 || product.beta != 0) {
-    for (int64_t i = 0; i < rows * b.cols; ++i) sums[i] = std::fma(alpha, sums[i], product.beta != 0 ? beta * addends[i] : 0);
+    for (int64_t i = 0; i < rows * b.cols; ++i)
+      sums[i] = std::fma(alpha, sums[i], product.beta != 0 ? beta * addends[i] : 0);
   }
   charge(seconds.compute);
 

@@ -30,8 +30,8 @@ absl::Status Upload(ByteSource source, std::span<std::byte> buffer, std::byte* t
     const std::span<std::byte> piece = buffer.subspan(offset % (2 * half), std::min(half, bytes - offset));
     ABSL_RETURN_IF_ERROR(source(piece));
     ABSL_RETURN_IF_ERROR(Check(cudaStreamSynchronize(stream), "copy weights"));
-    ABSL_RETURN_IF_ERROR(
-        Check(cudaMemcpyAsync(to + offset, piece.data(), piece.size(), cudaMemcpyHostToDevice, stream), "copy weights"));
+    ABSL_RETURN_IF_ERROR(Check(cudaMemcpyAsync(to + offset, piece.data(), piece.size(), cudaMemcpyHostToDevice, stream),
+                               "copy weights"));
   }
   return absl::OkStatus();
 }
@@ -41,17 +41,15 @@ class CudaEngine : public Engine {
   absl::Status Start(const CudaEngineOptions& options) {
     ordinal_ = options.ordinal;
     ABSL_ASSIGN_OR_RETURN(device_, kernels::OpenDevice(ordinal_));
-    if (options.force_sm80) {
-      device_.family = kernels::Family::kSm80;
-      device_.overlaps_launches = false;
-    }
+    if (options.force_sm80) device_ = device_.AsAmpere();
     cudaDeviceProp properties;
     ABSL_RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&properties, ordinal_), "describe the GPU"));
     info_ = {.device = absl::StrCat("cuda:", ordinal_),
              .device_name = properties.name,
              .kernels = device_.family == kernels::Family::kSm90 ? "sm90" : "sm80",
              .memory_bytes = static_cast<int64_t>(properties.totalGlobalMem),
-             .lanes = kLanes};
+             .lanes = kLanes,
+             .is_quick = true};
 
     cudaMemPool_t pool = nullptr;
     uint64_t kept = kKeptPoolBytes;

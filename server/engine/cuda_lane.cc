@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/time/clock.h"
 
 namespace gemmserve {
 namespace {
@@ -12,6 +13,7 @@ using kernels::Check;
 // Holds any batch several times over, unless a single row is larger than a batch should be.
 constexpr int64_t kArenaBytes = 64 << 20;
 constexpr int64_t kAlignment = 256;
+constexpr absl::Duration kMeasurementInterval = absl::Milliseconds(2);
 
 }  // namespace
 
@@ -72,13 +74,15 @@ absl::Status CudaLane::Add(const Product& product) {
   return absl::OkStatus();
 }
 
-absl::Status CudaLane::Enqueue(std::span<const Product> batch) {
+absl::Status CudaLane::Enqueue(std::span<const Product> batch, bool measured) {
   for (const Product& product : batch) ABSL_RETURN_IF_ERROR(Add(product));
   const kernels::Plan plan = kernels::MakePlan(device_, problems_);
   ABSL_ASSIGN_OR_RETURN(std::byte* const workspace, Take(plan.workspace_bytes()));
 
   cudaStream_t stream = stream_.get();
-  auto mark = [&](int index) { return Check(cudaEventRecord(marks_[index].get(), stream), "record an event"); };
+  auto mark = [&](int index) {
+    return measured ? Check(cudaEventRecord(marks_[index].get(), stream), "record an event") : absl::OkStatus();
+  };
   ABSL_RETURN_IF_ERROR(mark(0));
   ABSL_RETURN_IF_ERROR(kernels::CopyMatrices(device_, copies_in_, stream));
   ABSL_RETURN_IF_ERROR(mark(1));
@@ -90,7 +94,9 @@ absl::Status CudaLane::Enqueue(std::span<const Product> batch) {
 }
 
 absl::StatusOr<StageSeconds> CudaLane::Run(std::span<const Product> batch) {
-  absl::Status status = Enqueue(batch);
+  const absl::Time now = absl::Now();
+  const bool measured = now >= next_measurement_;
+  absl::Status status = Enqueue(batch, measured);
   // Even after a failure, since what was enqueued uses the batch's memory.
   status.Update(Check(cudaStreamSynchronize(stream_.get()), "run a batch"));
   arena_used_ = 0;
@@ -100,6 +106,8 @@ absl::StatusOr<StageSeconds> CudaLane::Run(std::span<const Product> batch) {
   problems_.clear();
   copies_out_.clear();
   ABSL_RETURN_IF_ERROR(status);
+  if (!measured) return StageSeconds{.measured = false};
+  next_measurement_ = now + kMeasurementInterval;
 
   std::array<float, 3> milliseconds{};
   for (size_t i = 0; i < milliseconds.size(); ++i) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "kernels/copy.h"
 #include "kernels/gemm.h"
 #include "kernels/runtime.h"
@@ -32,7 +33,7 @@ class CudaLane {
   absl::StatusOr<StageSeconds> Run(std::span<const Product> batch);
 
  private:
-  absl::Status Enqueue(std::span<const Product> batch);
+  absl::Status Enqueue(std::span<const Product> batch, bool measured);
   absl::Status Add(const Product& product);
   // Device memory that lasts until the batch ends.
   absl::StatusOr<std::byte*> Take(int64_t bytes);
@@ -42,6 +43,7 @@ class CudaLane {
   kernels::Device device_;
   kernels::Stream stream_;
   std::array<kernels::Event, 4> marks_;  // Before, between and after the three stages.
+  absl::Time next_measurement_;
   kernels::DeviceMemory arena_;
   int64_t arena_used_ = 0;
   std::vector<kernels::DeviceMemory> outsized_;

@@ -29,8 +29,8 @@ struct Rows {
   View d;
 };
 
-// D = alpha * A * B + beta * C for the rows of `parts`, stacked. If there are several, all are row-major, and they agree
-// in their types and widths.
+// D = alpha * A * B + beta * C for the rows of `parts`, stacked. If there are several, all are row-major, and they
+// agree in their types and widths.
 struct Product {
   DType type = DType::kF32;          // In which the product is taken.
   const Weights* weights = nullptr;  // B is matrix `index` of these, or else `inline_b`.
@@ -51,6 +51,7 @@ struct StageSeconds {
   double copy_in = 0;
   double compute = 0;
   double copy_out = 0;
+  bool measured = true;  // Measuring costs as much as a small batch does, so an engine may skip it for some.
 };
 
 struct EngineInfo {
@@ -59,6 +60,7 @@ struct EngineInfo {
   std::string kernels;
   int64_t memory_bytes = 0;  // 0 for the CPU.
   int lanes = 1;             // How many batches can run at once.
+  bool is_quick = false;     // A small batch takes microseconds.
 };
 
 // Fills its argument with the next bytes of a sequence.

@@ -7,14 +7,14 @@
 namespace gemmserve {
 namespace {
 
-constexpr std::array kSeconds = {5e-6, 1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3,
-                                 0.01, 0.025, 0.05,  0.1,  0.25, 0.5,    1.0,  2.5,  5.0,    10.0};
+constexpr std::array kSeconds = {5e-6, 1e-5,  2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3,
+                                 0.01, 0.025, 0.05,   0.1,  0.25, 0.5,    1.0,  2.5,  5.0,    10.0};
 
 // The codes that the server answers with. Any other counts as the last.
 using enum absl::StatusCode;
-constexpr std::array kCountedCodes = {kOk,       kCancelled,         kInvalidArgument,    kDeadlineExceeded,
-                                      kNotFound, kPermissionDenied,  kResourceExhausted,  kFailedPrecondition,
-                                      kAborted,  kInternal,          kUnavailable,        kUnknown};
+constexpr std::array kCountedCodes = {kOk,       kCancelled,        kInvalidArgument,   kDeadlineExceeded,
+                                      kNotFound, kPermissionDenied, kResourceExhausted, kFailedPrecondition,
+                                      kAborted,  kInternal,         kUnavailable,       kUnknown};
 
 std::vector<double> PowersOfTwo(double most) {
   std::vector<double> powers = {1};
@@ -62,8 +62,9 @@ Metrics::Metrics(const EngineInfo& engine, const std::string& version) {
   staging_refusals_ =
       &family(BuildCounter(), "staging_refusals_total", "Requests refused for want of staging memory.").Add({});
 
-  auto& stages = family(BuildHistogram(), "stage_duration_seconds",
-                        "Time in each stage: queue and total for each request, and the others for each batch.");
+  auto& stages =
+      family(BuildHistogram(), "stage_duration_seconds",
+             "Time in each stage: queue and total for each request, and the others for a sample of batches.");
   auto stage = [&](const char* name) {
     return &stages.Add({{"stage", name}}, std::vector(kSeconds.begin(), kSeconds.end()));
   };
@@ -114,9 +115,11 @@ void Metrics::ObserveBatch(const BatchReport& batch) {
   }
   queued.AddTo(*queue_);
   total.AddTo(*total_);
-  copy_in_->Observe(batch.stages.copy_in);
-  compute_->Observe(batch.stages.compute);
-  copy_out_->Observe(batch.stages.copy_out);
+  if (batch.stages.measured) {
+    copy_in_->Observe(batch.stages.copy_in);
+    compute_->Observe(batch.stages.compute);
+    copy_out_->Observe(batch.stages.copy_out);
+  }
   batch_rows_->Observe(static_cast<double>(rows));
   batch_requests_->Observe(static_cast<double>(requests));
   bytes_in_->Increment(static_cast<double>(bytes_in));

@@ -32,8 +32,9 @@ enum class Method : uint8_t {
   kDeleteFile,
   kGetServerInfo,
 };
-inline constexpr std::array kMethodNames = {"Multiply", "MultiplyStream", "HoldOperand", "ShareMemory", "Upload",
-                                            "Download", "GetFile",        "ListFiles",   "DeleteFile",  "GetServerInfo"};
+inline constexpr std::array kMethodNames = {"Multiply",   "MultiplyStream", "HoldOperand", "ShareMemory",
+                                            "Upload",     "Download",       "GetFile",     "ListFiles",
+                                            "DeleteFile", "GetServerInfo"};
 
 // Thread-safe.
 class Metrics : public prometheus::Collectable {

@@ -39,7 +39,8 @@ absl::StatusOr<Loan> ReceiveOperand(Backend& backend, const grpc::ServerContext&
   auto source = [&](std::span<std::byte> bytes) {
     while (!bytes.empty()) {
       if (unread.empty()) {
-        if (!stream.Read(&request)) return wire::InvalidField("b.data", absl::StrCat("ends before its ", b.span_bytes(), " bytes"));
+        if (!stream.Read(&request))
+          return wire::InvalidField("b.data", absl::StrCat("ends before its ", b.span_bytes(), " bytes"));
         unread = request.b().data();
       }
       const size_t count = std::min(unread.size(), bytes.size());
@@ -51,7 +52,8 @@ absl::StatusOr<Loan> ReceiveOperand(Backend& backend, const grpc::ServerContext&
   };
   ABSL_ASSIGN_OR_RETURN(std::shared_ptr<const Weights> weights,
                         backend.engine.Load(b, type, source, {buffer.get(), static_cast<size_t>(buffer_bytes)}));
-  if (!unread.empty()) return wire::InvalidField("b.data", absl::StrCat("goes on after its ", b.span_bytes(), " bytes"));
+  if (!unread.empty())
+    return wire::InvalidField("b.data", absl::StrCat("goes on after its ", b.span_bytes(), " bytes"));
 
   ABSL_ASSIGN_OR_RETURN(Loan loan, backend.held.Add(std::make_shared<HeldOperand>(b, type, std::move(weights))));
   v1::HoldOperandResponse response;
@@ -61,7 +63,8 @@ absl::StatusOr<Loan> ReceiveOperand(Backend& backend, const grpc::ServerContext&
 }
 
 absl::StatusOr<Loan> ReceiveRegion(Backend& backend, const grpc::ServerContext& context, ShareStream& stream) {
-  if (!backend.shares_memory) return absl::FailedPreconditionError("shared memory is off; start the server with --shared-memory");
+  if (!backend.shares_memory)
+    return absl::FailedPreconditionError("shared memory is off; start the server with --shared-memory");
   if (!IsLocalAddress(context.peer())) {
     return absl::PermissionDeniedError("shared memory is for clients on loopback or a Unix socket");
   }

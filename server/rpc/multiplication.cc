@@ -45,8 +45,8 @@ absl::StatusOr<ConstStack> Multiplication::FindB(const v1::Layer& layer) {
     backend_.store.Refresh(reference.file);
     ABSL_ASSIGN_OR_RETURN(stored_.file, backend_.store.Get(reference.file));
     if (operand.version() != stored_.file->version) {
-      return AboutFile(reference.file, absl::AbortedError(absl::StrCat("it has version ", stored_.file->version, ", not ",
-                                                                       operand.version())));
+      return AboutFile(reference.file, absl::AbortedError(absl::StrCat("it has version ", stored_.file->version,
+                                                                       ", not ", operand.version())));
     }
   }
   const absl::StatusOr<const TensorEntry*> tensor = stored_.file->header.Find(reference.tensor);
@@ -55,7 +55,8 @@ absl::StatusOr<ConstStack> Multiplication::FindB(const v1::Layer& layer) {
   ABSL_RETURN_IF_ERROR(AboutFile(reference.file, element.status()));
   stored_.tensor = *tensor;
   stored_.transposed = layer.transpose_b();
-  stored_.layout = TransposedIf(layer.transpose_b(), StackOf<const std::byte>(*element, stored_.tensor->shape, nullptr));
+  stored_.layout =
+      TransposedIf(layer.transpose_b(), StackOf<const std::byte>(*element, stored_.tensor->shape, nullptr));
   if (std::max({stored_.layout.first.rows, stored_.layout.first.cols, stored_.layout.count}) > kMaxDimension) {
     return InvalidField("layers[0].b.stored", absl::StrCat("has the shape ", FormatShape(stored_.tensor->shape),
                                                            ", and a side may be at most ", kMaxDimension));
@@ -86,7 +87,8 @@ absl::Status Multiplication::Prepare(const v1::MultiplyRequest& request) {
   stored_.type = type;
   output_order_ = request.output_order() == v1::ORDER_COLUMN_MAJOR ? Order::kColumnMajor : Order::kRowMajor;
   if (held_ && held_->type != type) {
-    return InvalidField("layers[0].b.held", absl::StrCat("was held for products in ", Name(held_->type), ", not ", Name(type)));
+    return InvalidField("layers[0].b.held",
+                        absl::StrCat("was held for products in ", Name(held_->type), ", not ", Name(type)));
   }
 
   if (request.a().has_shared()) {
@@ -96,7 +98,8 @@ absl::Status Multiplication::Prepare(const v1::MultiplyRequest& request) {
     ABSL_ASSIGN_OR_RETURN(shared_c_, FindShared(layer.c().shared(), c, "layers[0].c.shared"));
   }
   if (request.has_output_shared()) {
-    ABSL_ASSIGN_OR_RETURN(shared_d_, FindShared(request.output_shared(), {d.first, d.count, d.stride_bytes}, "output_shared"));
+    ABSL_ASSIGN_OR_RETURN(shared_d_,
+                          FindShared(request.output_shared(), {d.first, d.count, d.stride_bytes}, "output_shared"));
   }
 
   auto staged = [](const Shared& shared, int64_t bytes) { return shared.direct() != nullptr ? 0 : bytes; };
@@ -106,8 +109,9 @@ absl::Status Multiplication::Prepare(const v1::MultiplyRequest& request) {
   const int64_t operand_bytes = staged(shared_a_, a.span_bytes()) + b_bytes + staged(shared_c_, c.span_bytes());
   for (const auto& [field, bytes] : {std::pair("d", result_bytes), {"request", operand_bytes}}) {
     if (bytes <= limit) continue;
-    return InvalidField(field, absl::StrCat("would take ", bytes, " bytes, and the limit is ", limit,
-                                            "; send the rows in blocks, as gemmctl and the client library do"),
+    return InvalidField(field,
+                        absl::StrCat("would take ", bytes, " bytes, and the limit is ", limit,
+                                     "; send the rows in blocks, as gemmctl and the client library do"),
                         absl::StatusCode::kResourceExhausted);
   }
   staged_bytes_ = RoundUp(operand_bytes + result_bytes, kAlignment) + 3 * kAlignment;

@@ -54,7 +54,8 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
 
     static int64_t OperandBytes(const v1::MultiplyRequest& request) {
       size_t bytes = request.a().data().size();
-      for (const v1::Layer& layer : request.layers()) bytes += layer.b().matrix().data().size() + layer.c().data().size();
+      for (const v1::Layer& layer : request.layers())
+        bytes += layer.b().matrix().data().size() + layer.c().data().size();
       return static_cast<int64_t>(bytes);
     }
 

@@ -26,7 +26,8 @@ class UnaryWorker::Call final : public Multiplication {
   explicit Call(UnaryWorker& worker) : Multiplication(worker.backend_, Method::kMultiply), worker_(worker) {
     ++worker.calls_;
     context_.AsyncNotifyWhenDone(&done_);
-    worker.service_.RequestMultiply(&context_, &bytes_, &responder_, worker.queue_.get(), worker.queue_.get(), &arrived_);
+    worker.service_.RequestMultiply(&context_, &bytes_, &responder_, worker.queue_.get(), worker.queue_.get(),
+                                    &arrived_);
   }
   ~Call() override { --worker_.calls_; }
 

@@ -33,7 +33,8 @@ class Registry {
   absl::StatusOr<std::shared_ptr<const std::string>> Add(std::shared_ptr<const T> item) {
     const absl::MutexLock lock(mutex_);
     if (items_.size() == kMostItems) {
-      return absl::ResourceExhaustedError(absl::StrCat("the server already has its limit of ", kMostItems, " of these"));
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the server already has its limit of ", kMostItems, " of these"));
     }
     const std::string& name = items_.emplace(RandomToken(), std::move(item)).first->first;
     return std::shared_ptr<const std::string>(new std::string(name), [this](const std::string* dead) {

@@ -46,8 +46,8 @@ struct Selection {
 
 }  // namespace
 
-absl::Status ReceiveFile(Store& store, const grpc::ServerContext& context, grpc::ServerReader<v1::UploadRequest>& reader,
-                         v1::FileInfo& info) {
+absl::Status ReceiveFile(Store& store, const grpc::ServerContext& context,
+                         grpc::ServerReader<v1::UploadRequest>& reader, v1::FileInfo& info) {
   v1::UploadRequest request;
   if (!reader.Read(&request)) return wire::InvalidField("name", "is missing, since the upload has no valid message");
   const std::string name = request.name();

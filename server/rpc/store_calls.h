@@ -9,8 +9,8 @@
 
 namespace gemmserve {
 
-absl::Status ReceiveFile(Store& store, const grpc::ServerContext& context, grpc::ServerReader<v1::UploadRequest>& reader,
-                         v1::FileInfo& info);
+absl::Status ReceiveFile(Store& store, const grpc::ServerContext& context,
+                         grpc::ServerReader<v1::UploadRequest>& reader, v1::FileInfo& info);
 absl::Status SendFile(Store& store, std::string_view name, grpc::ServerWriter<v1::DownloadResponse>& writer);
 absl::Status DescribeFile(Store& store, std::string_view name, v1::FileInfo& info);
 absl::Status ListPage(const Store& store, const v1::ListFilesRequest& request, v1::ListFilesResponse& response);

@@ -21,11 +21,13 @@ absl::Status CheckDepths(const v1::MultiplyRequest& request, const Layout& a, co
   if (a.cols == b.rows) return absl::OkStatus();
   std::string hint;
   if (a.cols == b.cols) {
-    hint = request.layers(0).transpose_b() ? "; without transpose_b they would fit" : "; with transpose_b they would fit";
+    hint =
+        request.layers(0).transpose_b() ? "; without transpose_b they would fit" : "; with transpose_b they would fit";
   } else if (a.rows == b.rows) {
     hint = request.transpose_a() ? "; without transpose_a they would fit" : "; with transpose_a they would fit";
   }
-  return InvalidField("layers[0].b", absl::StrCat("does not fit a: op(A) is ", Size(a), " and op(B) is ", Size(b), hint));
+  return InvalidField("layers[0].b",
+                      absl::StrCat("does not fit a: op(A) is ", Size(a), " and op(B) is ", Size(b), hint));
 }
 
 // A factor must keep its meaning in the type of the sums.
@@ -43,8 +45,8 @@ absl::Status SelectRange(const v1::Operand& operand, Job& job) {
   const v1::Range& range = operand.range();
   if (operand.has_matrix()) return InvalidField("layers[0].b.range", "is for stored and held operands only");
   if (range.first() < 0 || range.count() < 0 || range.count() > job.b.count - range.first()) {
-    return InvalidField("layers[0].b.range", absl::StrCat("is ", range.count(), " from ", range.first(), ", but there are ",
-                                                          job.b.count, " matrices"));
+    return InvalidField("layers[0].b.range", absl::StrCat("is ", range.count(), " from ", range.first(),
+                                                          ", but there are ", job.b.count, " matrices"));
   }
   job.first_weight = range.first();
   job.b.count = range.count();
@@ -97,7 +99,8 @@ absl::Status ValidateStructure(const v1::MultiplyRequest& request) {
   ABSL_RETURN_IF_ERROR(wire::RefuseUnknownFields(b, "layers[0].b"));
   if (b.source_case() == v1::Operand::SOURCE_NOT_SET) return InvalidField("layers[0].b", "is missing");
   if (b.version() != 0 && !b.has_stored()) return InvalidField("layers[0].b.version", "is for stored operands only");
-  if (b.matrix().has_shared()) return InvalidField("layers[0].b.matrix.shared", "is for A and C only; store B or send it");
+  if (b.matrix().has_shared())
+    return InvalidField("layers[0].b.matrix.shared", "is for A and C only; store B or send it");
   if (b.has_held() && request.layers(0).transpose_b()) {
     return InvalidField("layers[0].transpose_b", "cannot apply to a held operand; hold it in the other order");
   }
@@ -119,8 +122,8 @@ absl::Status ValidateOperation(const v1::MultiplyRequest& request, const ConstSt
     if (!layer.has_c()) return InvalidField("layers[0].c", absl::StrCat("is missing, but beta is ", job.beta));
     ABSL_ASSIGN_OR_RETURN(job.c, wire::DecodeWithData(layer.c(), "layers[0].c"));
     if (job.c.first.rows != job.a.first.rows || job.c.first.cols != b.first.cols) {
-      return InvalidField("layers[0].c", absl::StrCat("is ", Size(job.c.first), ", but the product is ", job.a.first.rows,
-                                                      " x ", b.first.cols));
+      return InvalidField("layers[0].c", absl::StrCat("is ", Size(job.c.first), ", but the product is ",
+                                                      job.a.first.rows, " x ", b.first.cols));
     }
     types.c = job.c.first.type;
   }

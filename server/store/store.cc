@@ -83,7 +83,8 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::filesystem::path& 
   while (existing.has_relative_path() && !std::filesystem::exists(existing, error)) existing = existing.parent_path();
   std::filesystem::create_directories(absolute, error);
   if (error) {
-    return absl::FailedPreconditionError(absl::StrCat("cannot use ", Quote(directory.native()), " as the store: ", error.message()));
+    return absl::FailedPreconditionError(
+        absl::StrCat("cannot use ", Quote(directory.native()), " as the store: ", error.message()));
   }
   // An upload is only as durable as the directories above it.
   for (std::filesystem::path created = absolute; created != existing; created = created.parent_path()) {

@@ -8,7 +8,8 @@ namespace gemmserve {
 
 WeightCache::WeightCache(Engine& engine, std::span<std::byte> buffers) : engine_(engine) {
   const size_t share = buffers.size() / kLoaders;
-  for (size_t i = 0; i < kLoaders; ++i) loaders_.emplace_back(&WeightCache::Serve, this, buffers.subspan(i * share, share));
+  for (size_t i = 0; i < kLoaders; ++i)
+    loaders_.emplace_back(&WeightCache::Serve, this, buffers.subspan(i * share, share));
 }
 
 WeightCache::~WeightCache() {

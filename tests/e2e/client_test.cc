@@ -18,7 +18,9 @@ using ::testing::ElementsAre;
 
 class ClientTest : public OnEachEngine {
  protected:
-  void UseBlocksOf(int64_t bytes) { client_ = Client::Connect(server_->address(), {.connections = 2, .block_bytes = bytes}).value(); }
+  void UseBlocksOf(int64_t bytes) {
+    client_ = Client::Connect(server_->address(), {.connections = 2, .block_bytes = bytes}).value();
+  }
 };
 
 // Matrix number `index` of a result with the leading dimensions `full`, in an operand that may broadcast them.
@@ -26,7 +28,8 @@ ConstView Broadcast(const Array& ordered, int64_t rows, int64_t cols, Shape lead
   leading.insert(leading.begin(), full.size() - leading.size(), 1);
   int64_t offset = 0;
   int64_t stride = rows * cols * SizeOf(ordered.type);
-  for (size_t i = full.size(); i-- > 0; index /= full[i], stride *= leading[i]) offset += index % full[i] % leading[i] * stride;
+  for (size_t i = full.size(); i-- > 0; index /= full[i], stride *= leading[i])
+    offset += index % full[i] % leading[i] * stride;
   return {Layout::Of(ordered.type, rows, cols), ordered.data.get() + offset};
 }
 
@@ -46,7 +49,8 @@ TEST_P(ClientTest, FollowsNumpyMatmulHoweverItIsCut) {
     const Shape of_a = a_vector ? Shape() : part_of({2, 3, 4}), of_b = b_vector ? Shape() : part_of({2, 3, 4});
     Shape full(std::max(of_a.size(), of_b.size()), 1);
     for (const Shape& shape : {of_a, of_b}) {
-      std::transform(shape.rbegin(), shape.rend(), full.rbegin(), full.rbegin(), [](auto x, auto y) { return std::max(x, y); });
+      std::transform(shape.rbegin(), shape.rend(), full.rbegin(), full.rbegin(),
+                     [](auto x, auto y) { return std::max(x, y); });
     }
     const Shape of_c = part_of(full);
     auto with = [](Shape shape, std::optional<int64_t> rows, std::optional<int64_t> cols, bool swap = false) {
@@ -55,8 +59,11 @@ TEST_P(ClientTest, FollowsNumpyMatmulHoweverItIsCut) {
       return shape;
     };
     const auto rows = a_vector ? std::nullopt : std::optional(m), cols = b_vector ? std::nullopt : std::optional(n);
-    MultiplyOptions options{.transpose_a = random() % 2 == 0, .transpose_b = random() % 2 == 0, .alpha = 2, .beta = i % 2 * 3.0};
-    auto make = [&](const Shape& shape) { return RandomArray(kF32, shape, random(), static_cast<Order>(random() % 2)); };
+    MultiplyOptions options{
+        .transpose_a = random() % 2 == 0, .transpose_b = random() % 2 == 0, .alpha = 2, .beta = i % 2 * 3.0};
+    auto make = [&](const Shape& shape) {
+      return RandomArray(kF32, shape, random(), static_cast<Order>(random() % 2));
+    };
     const Array a = make(with(of_a, rows, k, options.transpose_a)), b = make(with(of_b, k, cols, options.transpose_b));
     options.c = make(with(of_c, rows, cols));
     const bool stored = random() % 2 == 0;
@@ -70,10 +77,13 @@ TEST_P(ClientTest, FollowsNumpyMatmulHoweverItIsCut) {
     const Array row_a = *InRowMajorOrder(a), row_b = *InRowMajorOrder(b), row_c = *InRowMajorOrder(*options.c);
     for (int64_t index = 0; index < CheckedProduct(full); ++index) {
       auto matrix = [&](const Array& array, int64_t height, int64_t width, const Shape& leading, bool transposed) {
-        return transposed ? Broadcast(array, width, height, leading, full, index).Transposed() : Broadcast(array, height, width, leading, full, index);
+        return transposed ? Broadcast(array, width, height, leading, full, index).Transposed()
+                          : Broadcast(array, height, width, leading, full, index);
       };
-      ASSERT_TRUE(IsProduct(matrix(*d, m, n, full, false), {matrix(row_a, m, k, of_a, options.transpose_a), matrix(row_b, k, n, of_b, options.transpose_b),
-                                                            matrix(row_c, m, n, of_c, false), options.alpha, options.beta}));
+      ASSERT_TRUE(
+          IsProduct(matrix(*d, m, n, full, false),
+                    {matrix(row_a, m, k, of_a, options.transpose_a), matrix(row_b, k, n, of_b, options.transpose_b),
+                     matrix(row_c, m, n, of_c, false), options.alpha, options.beta}));
     }
   }
 }
@@ -102,14 +112,15 @@ TEST_P(ClientTest, AsyncCallsOfEverySizeSucceedOrFailAlone) {
   for (int i = 0; i < kCount; ++i) {
     const Array a = RandomArray(kF16, {i % 1000 == 1 ? 20000 : 1 + i % 3, 64}, i);
     const bool bad = i % 100 == 7;
-    client_->MultiplyAsync(a, i % 9 == 0 ? Operand(b) : "b", {.alpha = bad ? 1e300 : 1}, [&, a, bad](absl::StatusOr<Array> d) {
-      if (bad) {
-        EXPECT_THAT(d, Fails(kInvalidArgument, "alpha"));
-      } else {
-        EXPECT_TRUE(d.ok() && IsProduct(MatrixOf(*d), {MatrixOf(a), MatrixOf(b)})) << d.status();
-      }
-      left.DecrementCount();
-    });
+    client_->MultiplyAsync(a, i % 9 == 0 ? Operand(b) : "b", {.alpha = bad ? 1e300 : 1},
+                           [&, a, bad](absl::StatusOr<Array> d) {
+                             if (bad) {
+                               EXPECT_THAT(d, Fails(kInvalidArgument, "alpha"));
+                             } else {
+                               EXPECT_TRUE(d.ok() && IsProduct(MatrixOf(*d), {MatrixOf(a), MatrixOf(b)})) << d.status();
+                             }
+                             left.DecrementCount();
+                           });
   }
   left.Wait();
   EXPECT_EQ(Metric(R"(requests_total{code="OK",method="MultiplyStream"})"), kCount - 30 - 3);
@@ -119,7 +130,8 @@ TEST_P(ClientTest, TheLoadGeneratorChecksResultsOverEveryTransport) {
   auto put = [&](const std::string& name, const Array& b) { return client_->Put(name, b).status(); };
   const Workload workload = Workload::Make({.m = 40, .n = 50, .k = 60, .weights = 3, .prefix = "w"}, put).value();
   LoadOptions options{.sender = {.slots = 4}, .warm_up = absl::ZeroDuration(), .duration = absl::Milliseconds(200)};
-  for (const auto& [transport, rate] : {std::pair(Transport::kUnary, 0), {Transport::kClient, 200}, {Transport::kShared, 0}}) {
+  for (const auto& [transport, rate] :
+       {std::pair(Transport::kUnary, 0), {Transport::kClient, 200}, {Transport::kShared, 0}}) {
     options.sender.transport = transport;
     options.rate = rate;
     const LoadReport report = RunLoad(server_->address(), workload, options).value();
@@ -142,15 +154,19 @@ TEST_F(ClientFaultTest, AMisfitShowsBothShapesAndTheWayOut) {
   auto multiply = [&](const Shape& a, const Shape& b, const MultiplyOptions& options = {}) {
     return client_->Multiply(RandomArray(kF32, a), RandomArray(kF32, b), options);
   };
-  EXPECT_THAT(multiply({2, 3}, {5, 3}), Fails(kInvalidArgument, "A [2, 3] by B [5, 3]: A has 3 columns and B has 5 rows; they would fit with B transposed"));
+  EXPECT_THAT(multiply({2, 3}, {5, 3}),
+              Fails(kInvalidArgument,
+                    "A [2, 3] by B [5, 3]: A has 3 columns and B has 5 rows; they would fit with B transposed"));
   EXPECT_THAT(multiply({}, {1, 1}), Fails(kInvalidArgument, "scalar"));
   EXPECT_THAT(multiply({2, 1, 1}, {3, 1, 1}), Fails(kInvalidArgument, "do not broadcast"));
-  EXPECT_THAT(multiply({2, 3}, {3, 4}, {.beta = 1, .c = RandomArray(kF32, {4, 2})}), Fails(kInvalidArgument, "C is [4, 2] and the result [2, 4]"));
+  EXPECT_THAT(multiply({2, 3}, {3, 4}, {.beta = 1, .c = RandomArray(kF32, {4, 2})}),
+              Fails(kInvalidArgument, "C is [4, 2] and the result [2, 4]"));
 }
 
 TEST_F(ClientFaultTest, FollowsWeightsThatChangeShape) {
   const Array a = ArrayOf(kF32, {1, 1}, {2});
-  for (const Shape& shape : {Shape{1, 2}, Shape{1, 0}, Shape{1, 3}, Shape{2, 1, 3}, Shape{1, 3}, Shape{1, 1, 3}, Shape{1, 1}, Shape{1}}) {
+  for (const Shape& shape :
+       {Shape{1, 2}, Shape{1, 0}, Shape{1, 3}, Shape{2, 1, 3}, Shape{1, 3}, Shape{1, 1, 3}, Shape{1, 1}, Shape{1}}) {
     ASSERT_THAT(client_->Put("w", RandomArray(kF32, shape)), IsOk());
     EXPECT_EQ(client_->Multiply(a, "w").value().shape, shape);
   }
@@ -164,7 +180,8 @@ TEST_F(ClientFaultTest, AllBlocksSeeOneVersion) {
     if (done != 3 || std::exchange(replaced, true)) return;
     EXPECT_THAT(client_->Put("w", ArrayOf(kF32, {1, 1}, {2})), IsOk());
   };
-  const Array d = cutter->Multiply(ArrayOf(kF32, {200, 1}, std::vector<double>(200, 1)), "w", {.progress = replace_once}).value();
+  const Array d =
+      cutter->Multiply(ArrayOf(kF32, {200, 1}, std::vector<double>(200, 1)), "w", {.progress = replace_once}).value();
   EXPECT_THAT(ValuesOf(d), ::testing::Each(2));
 }
 

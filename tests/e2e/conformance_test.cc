@@ -16,7 +16,8 @@ using ConformanceTest = OnEachEngine;
 // A random matrix with NaNs in its padding.
 struct Padded {
   Padded(DType type, int64_t rows, int64_t cols, Order order, int64_t padding, uint64_t seed) {
-    const ConstStack stack = *wire::PaddedStack(type, rows, cols, order, (order == Order::kRowMajor ? cols : rows) + padding, 1);
+    const ConstStack stack =
+        *wire::PaddedStack(type, rows, cols, order, (order == Order::kRowMajor ? cols : rows) + padding, 1);
     memory = Array::Allocate(type, {stack.stride_bytes / SizeOf(type)}).value();
     std::fill_n(memory.data.get(), memory.bytes(), std::byte{0xff});
     view = {stack.first.layout(), memory.data.get()};
@@ -39,7 +40,12 @@ TEST_P(ConformanceTest, AnyTypesShapesOrdersTransposesAndLeadingDimensions) {
     SCOPED_TRACE(i);
     auto type = [&] { return kDTypes[random() % 4 == 0 ? random() % 4 : i % 4]; };
     auto operand = [&](int64_t rows, int64_t cols, bool transposed, bool plain = false) {
-      return Padded{type(), transposed ? cols : rows, transposed ? rows : cols, plain ? Order::kRowMajor : order(), plain ? 0 : padding(), random()};
+      return Padded{type(),
+                    transposed ? cols : rows,
+                    transposed ? rows : cols,
+                    plain ? Order::kRowMajor : order(),
+                    plain ? 0 : padding(),
+                    random()};
     };
     const int64_t m = side(200), n = side(200), k = side(3000);
     const bool transpose_a = random() % 2 == 0, transpose_b = random() % 2 == 0, stored = random() % 2 == 0;
@@ -107,8 +113,9 @@ TEST_P(ConformanceTest, F32KeepsItsWholeRange) {
     std::tie(a[0], a[k - 1], a[k]) = std::tuple(1e20, 1e-20, INFINITY);
     std::tie(b[0], b[k - 1], b[k]) = std::tuple(1e-20, 1e20, 1);
     const Shape shape = {2, static_cast<int64_t>(k)};
-    EXPECT_THAT(ValuesOf(client_->Multiply(ArrayOf(kF32, shape, a), ArrayOf(kF32, shape, b), {.transpose_b = true}).value()),
-                ElementsAre(::testing::DoubleNear(2, 1e-6), ::testing::DoubleNear(1e20, 1e14), INFINITY, INFINITY));
+    EXPECT_THAT(
+        ValuesOf(client_->Multiply(ArrayOf(kF32, shape, a), ArrayOf(kF32, shape, b), {.transpose_b = true}).value()),
+        ElementsAre(::testing::DoubleNear(2, 1e-6), ::testing::DoubleNear(1e20, 1e14), INFINITY, INFINITY));
   }
 }
 
@@ -157,7 +164,9 @@ TEST_P(ConformanceTest, ARowLargerThanABatch) {
 TEST_P(ConformanceTest, ARequestIsTheSameInAnyCompany) {
   std::vector<Array> weights;
   for (int i = 0; i < 6; ++i) {
-    ASSERT_THAT(client_->Put(absl::StrCat("w", i), weights.emplace_back(RandomArray(kDTypes[i % 4], {200 + 7 * i, 90 + i}, i))), IsOk());
+    ASSERT_THAT(
+        client_->Put(absl::StrCat("w", i), weights.emplace_back(RandomArray(kDTypes[i % 4], {200 + 7 * i, 90 + i}, i))),
+        IsOk());
   }
   constexpr int kCount = 90;
   std::vector<v1::MultiplyRequest> requests;
@@ -167,11 +176,13 @@ TEST_P(ConformanceTest, ARequestIsTheSameInAnyCompany) {
     const Array a = RandomArray(b.type, {i % 5 == 0 ? 2 : 10, b.shape[0]}, i, static_cast<Order>(i % 7 == 0));
     const Array c = RandomArray(b.type, {a.shape[0], b.shape[1]}, i + kCount);
     if (i % 4 == 0) WriteElement(MatrixOf(a), 1, 1, NAN);
-    v1::MultiplyRequest& request = requests.emplace_back(RequestOf(a, i % 11 == 0 ? Operand(b) : absl::StrCat("w", i % 6)));
+    v1::MultiplyRequest& request =
+        requests.emplace_back(RequestOf(a, i % 11 == 0 ? Operand(b) : absl::StrCat("w", i % 6)));
     request.mutable_layers(0)->set_beta(i / 6 % 2);
     *request.mutable_layers(0)->mutable_c() = MessageOf(c);
     alone.push_back(ResultOf(Call(request).value()));
-    ASSERT_TRUE(IsProduct(MatrixOf(alone.back()), {MatrixOf(a), MatrixOf(b), MatrixOf(c), 1, request.layers(0).beta()}));
+    ASSERT_TRUE(
+        IsProduct(MatrixOf(alone.back()), {MatrixOf(a), MatrixOf(b), MatrixOf(c), 1, request.layers(0).beta()}));
   }
 
   const int lanes = engine_->info().lanes;
@@ -196,7 +207,8 @@ TEST_P(ConformanceTest, ARequestIsTheSameInAnyCompany) {
     *operand.mutable_d() = requests[i].a();
     const Array a = ResultOf(operand);
     *operand.mutable_d() = layer.c();
-    EXPECT_TRUE(IsProduct(MatrixOf(together[i]), {MatrixOf(a), MatrixOf(weights[i % 6]), MatrixOf(ResultOf(operand)), 1, layer.beta()}));
+    EXPECT_TRUE(IsProduct(MatrixOf(together[i]),
+                          {MatrixOf(a), MatrixOf(weights[i % 6]), MatrixOf(ResultOf(operand)), 1, layer.beta()}));
   }
 }
 

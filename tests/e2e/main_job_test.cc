@@ -61,7 +61,8 @@ TEST_P(MainJobTest, ConcurrentRowsAreBatchedRightAndTheSameAsAlone) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(On, MainJobTest, ::testing::Values("cpu", "cuda"), [](const auto& device) { return device.param; });
+INSTANTIATE_TEST_SUITE_P(On, MainJobTest, ::testing::Values("cpu", "cuda"),
+                         [](const auto& device) { return device.param; });
 
 }  // namespace
 }  // namespace gemmserve::testing

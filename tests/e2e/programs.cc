@@ -25,7 +25,8 @@ Programs::Outcome Programs::Ctl(std::vector<std::string> arguments) const {
 }
 
 std::string Programs::Save(const std::string& name, const Array& array) const {
-  WriteWholeFile(directory_ / name, absl::StrCat(EncodeNpyHeader(array.type, array.shape, array.order).value(), BytesOf(array)));
+  WriteWholeFile(directory_ / name,
+                 absl::StrCat(EncodeNpyHeader(array.type, array.shape, array.order).value(), BytesOf(array)));
   return directory_ / name;
 }
 

@@ -22,15 +22,18 @@ TEST_F(Programs, StoreMultiplyFetchAndRemove) {
   EXPECT_THAT(Ctl({"ls"}), Exits(0, "head/weight\tF16\t[11, 30]"));
   ASSERT_THAT(Ctl({"get", "head", "-o", directory_ / "w.safetensors"}), Exits(0, ""));
   EXPECT_THAT(Ctl({"put", "copy", directory_ / "w.safetensors"}), Exits(0, "copy/weight"));
-  for (const std::string& b : {std::string("@head"), std::string("@copy/weight"), directory_ / "w.safetensors:weight"}) {
-    ASSERT_THAT(Ctl({"multiply", Save("a.npy", a), b, "-o", out, "--transpose-a", "--transpose-b", "--alpha", "-2", "--c",
-                     Save("c.npy", c), "--beta", "0.5", "--priority", "low"}),
+  for (const std::string& b :
+       {std::string("@head"), std::string("@copy/weight"), directory_ / "w.safetensors:weight"}) {
+    ASSERT_THAT(Ctl({"multiply", Save("a.npy", a), b, "-o", out, "--transpose-a", "--transpose-b", "--alpha", "-2",
+                     "--c", Save("c.npy", c), "--beta", "0.5", "--priority", "low"}),
                 Exits(0, ""));
     const Array d = LoadArray({out}).value();
     EXPECT_EQ(d.type, kF32);
     EXPECT_TRUE(IsProduct(MatrixOf(d), {MatrixOf(a).Transposed(), MatrixOf(w).Transposed(), MatrixOf(c), -2, 0.5}));
   }
-  ASSERT_THAT(Ctl({"multiply", "@head", directory_ / "a.npy", "-o", directory_ / "d.safetensors", "--out-dtype", "bf16"}), Exits(0, ""));
+  ASSERT_THAT(
+      Ctl({"multiply", "@head", directory_ / "a.npy", "-o", directory_ / "d.safetensors", "--out-dtype", "bf16"}),
+      Exits(0, ""));
   EXPECT_TRUE(IsProduct(MatrixOf(LoadArray({directory_ / "d.safetensors"}).value()), {MatrixOf(w), MatrixOf(a)}));
   ASSERT_THAT(Ctl({"get", "head", "-o", out}), Exits(0, ""));
   EXPECT_EQ(ValuesOf(LoadArray({out}).value()), ValuesOf(w));
@@ -71,7 +74,8 @@ TEST_F(Programs, InfoHealthAndBench) {
   StartServer();
   EXPECT_THAT(Ctl({"info"}), Exits(0, "largest message  32 MiB"));
   EXPECT_THAT(Ctl({"health"}), Exits(0, "serving"));
-  EXPECT_THAT(Ctl({"bench", "-n", "64", "-k", "64", "--seconds", "0.1", "--json"}), Exits(0, R"("failed":0,"wrong":0)"));
+  EXPECT_THAT(Ctl({"bench", "-n", "64", "-k", "64", "--seconds", "0.1", "--json"}),
+              Exits(0, R"("failed":0,"wrong":0)"));
   EXPECT_EQ(Ctl({"ls"}).output, "");
   EXPECT_THAT(server_->output(), HasSubstr("try: server/gemmctl --server " + address_));
   server_->Signal(SIGTERM);
@@ -95,7 +99,8 @@ TEST_F(Programs, AutoTakesTheCpuOnlyWithoutAGpuAndSaysSo) {
   EXPECT_THAT(server_->output(), HasSubstr(HasNvidiaGpu() ? "device cuda:0" : "no NVIDIA GPU"));
   const std::string store = directory_ / "store";
   EXPECT_THAT(Run({"server/gemmserve", "--store", store, "--device", "cuda:99"}), Exits(1, "failed to open GPU 99"));
-  EXPECT_THAT(Run({"server/gemmserve", "--store", store, "--device", "gpu"}), Exits(1, "not auto, cpu, cuda or cuda:N"));
+  EXPECT_THAT(Run({"server/gemmserve", "--store", store, "--device", "gpu"}),
+              Exits(1, "not auto, cpu, cuda or cuda:N"));
 }
 
 }  // namespace

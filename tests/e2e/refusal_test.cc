@@ -26,7 +26,8 @@ class RefusalTest : public Served {
     grpc::CompletionQueue queue;
     grpc::ByteBuffer answer;
     grpc::Status status;
-    const auto call = raw_->PrepareUnaryCall(&context, "/gemmserve.v1.GemmService/Multiply", {slices.data(), slices.size()}, &queue);
+    const auto call =
+        raw_->PrepareUnaryCall(&context, "/gemmserve.v1.GemmService/Multiply", {slices.data(), slices.size()}, &queue);
     call->StartCall();
     call->Finish(&answer, &status, this);
     void* tag = nullptr;
@@ -49,7 +50,10 @@ TEST_F(RefusalTest, EachFaultNamesItsField) {
     std::string words;
     std::function<void(Request&, v1::Matrix&, v1::Layer&)> spoil;
   };
-#define SPOIL(statements) []([[maybe_unused]] Request& request, [[maybe_unused]] v1::Matrix& a, [[maybe_unused]] v1::Layer& layer) { statements; }
+#define SPOIL(statements)                                                                                    \
+  []([[maybe_unused]] Request& request, [[maybe_unused]] v1::Matrix& a, [[maybe_unused]] v1::Layer& layer) { \
+    statements;                                                                                              \
+  }
   const std::vector<Case> cases = {
       {kInvalidArgument, "a is missing", SPOIL(request.clear_a())},
       {kInvalidArgument, "layers has 0", SPOIL(request.clear_layers())},
@@ -63,12 +67,15 @@ TEST_F(RefusalTest, EachFaultNamesItsField) {
       {kInvalidArgument, "a.leading_dimension is 29", SPOIL(a.set_leading_dimension(29))},
       {kInvalidArgument, "a.data has 3 bytes, but 20 x 30 f32 takes 2400", SPOIL(a.set_data("abc"))},
       {kInvalidArgument, "layers[0].b.matrix.data", SPOIL(layer.mutable_b()->mutable_matrix()->set_cols(41))},
-      {kInvalidArgument, "op(A) is 20 x 30 and op(B) is 40 x 30; without transpose_b", SPOIL(layer.set_transpose_b(true))},
+      {kInvalidArgument, "op(A) is 20 x 30 and op(B) is 40 x 30; without transpose_b",
+       SPOIL(layer.set_transpose_b(true))},
       {kInvalidArgument, "layers[0].c is missing", SPOIL(layer.set_beta(1))},
-      {kInvalidArgument, "layers[0].c is 20 x 30, but the product is 20 x 40", SPOIL(layer.set_beta(1); *layer.mutable_c() = a)},
+      {kInvalidArgument, "layers[0].c is 20 x 30, but the product is 20 x 40",
+       SPOIL(layer.set_beta(1); *layer.mutable_c() = a)},
       {kInvalidArgument, "layers[0].alpha is 1e+300", SPOIL(layer.set_alpha(1e300))},
       {kInvalidArgument, "cannot be paired with 2",
-       SPOIL(a.set_rows(10); a.set_count(2); layer.mutable_b()->mutable_matrix()->set_cols(10); layer.mutable_b()->mutable_matrix()->set_count(4))},
+       SPOIL(a.set_rows(10); a.set_count(2); layer.mutable_b()->mutable_matrix()->set_cols(10);
+             layer.mutable_b()->mutable_matrix()->set_count(4))},
       {kInvalidArgument, "output_type is 7", SPOIL(request.set_output_type(static_cast<v1::DataType>(7)))},
       {kInvalidArgument, "output_leading_dimension is 39", SPOIL(request.set_output_leading_dimension(39))},
       {kInvalidArgument, "precision is 7", SPOIL(request.set_precision(static_cast<v1::Precision>(7)))},
@@ -76,7 +83,9 @@ TEST_F(RefusalTest, EachFaultNamesItsField) {
       {kInvalidArgument, "layers[0] has a field number 99", SPOIL(layer.mutable_unknown_fields()->AddVarint(99, 1))},
       {kInvalidArgument, "not a valid name", SPOIL(layer.mutable_b()->set_stored("../store/two"))},
       {kInvalidArgument, "holds 2 tensors", SPOIL(layer.mutable_b()->set_stored("two"))},
-      {kInvalidArgument, "range is 1 from 1", SPOIL(layer.mutable_b()->set_stored("two/x"); layer.mutable_b()->mutable_range()->set_first(1); layer.mutable_b()->mutable_range()->set_count(1))},
+      {kInvalidArgument, "range is 1 from 1",
+       SPOIL(layer.mutable_b()->set_stored("two/x"); layer.mutable_b()->mutable_range()->set_first(1);
+             layer.mutable_b()->mutable_range()->set_count(1))},
       {kNotFound, "no file \"three\"", SPOIL(layer.mutable_b()->set_stored("three"))},
       {kNotFound, "no tensor \"z\"", SPOIL(layer.mutable_b()->set_stored("two/z"))},
       {kNotFound, "layers[0].b.held", SPOIL(layer.mutable_b()->set_held("guess"))},
@@ -145,18 +154,21 @@ TEST_F(RefusalTest, AnyValidEncodingCutAnywhereGivesTheSameResult) {
 TEST_F(RefusalTest, DamagedBytesNeverStopTheServer) {
   raw_.emplace(MakeChannel(server_->address()));
   EXPECT_THAT(CallRaw({"\xff\xff\xff"}), Fails(kInvalidArgument, "not a valid gemmserve.v1.MultiplyRequest"));
-  const std::string valid = RequestOf(RandomArray(DType::kF16, {2, 3}), RandomArray(DType::kF16, {3, 2})).SerializeAsString();
+  const std::string valid =
+      RequestOf(RandomArray(DType::kF16, {2, 3}), RandomArray(DType::kF16, {3, 2})).SerializeAsString();
   std::mt19937 random(4);
   for (int i = 0; i < 2000; ++i) {
     std::string bytes = valid;
     for (int changes = 0; changes <= i % 3; ++changes) bytes[random() % bytes.size()] = static_cast<char>(random());
-    EXPECT_THAT(CallRaw({bytes}).status().code(), ::testing::AnyOf(kOk, kInvalidArgument, kNotFound, kResourceExhausted));
+    EXPECT_THAT(CallRaw({bytes}).status().code(),
+                ::testing::AnyOf(kOk, kInvalidArgument, kNotFound, kResourceExhausted));
   }
   EXPECT_THAT(client_->CheckHealth(), IsOk());
 }
 
 TEST_F(RefusalTest, OnlyLoopbackIsOpenByDefault) {
-  for (const char* address : {"0.0.0.0:1", "[::]:1", ":1", "1", "192.0.2.1:1", "localhost.example.com:1", "127.0.0.1.example.com:1"}) {
+  for (const char* address :
+       {"0.0.0.0:1", "[::]:1", ":1", "1", "192.0.2.1:1", "localhost.example.com:1", "127.0.0.1.example.com:1"}) {
     EXPECT_THAT((ServerOptions{.listen = address}.Check()), Fails(kInvalidArgument, "--allow-unauthenticated"));
     EXPECT_THAT((ServerOptions{.metrics_listen = address}.Check()), Fails(kInvalidArgument, "--allow-unauthenticated"));
     EXPECT_THAT((ServerOptions{.listen = address, .allow_unauthenticated = true}.Check()), IsOk());

@@ -112,7 +112,8 @@ Array ResultOf(const v1::MultiplyResponse& response) {
   const std::string bytes(response.d().data());
   stack.first.data = reinterpret_cast<const std::byte*>(bytes.data());
   Array array = Array::Allocate(stack.first.type, {stack.count * stack.first.rows, stack.first.cols}).value();
-  for (int64_t i = 0; i < stack.count; ++i) ConvertMatrix(stack[i], MatrixOf(array).Rows(i * stack.first.rows, stack.first.rows));
+  for (int64_t i = 0; i < stack.count; ++i)
+    ConvertMatrix(stack[i], MatrixOf(array).Rows(i * stack.first.rows, stack.first.rows));
   return array;
 }
 
@@ -126,7 +127,8 @@ std::string HttpGet(const std::string& address, const std::string& path) {
   PCHECK(write(socket.descriptor(), request.data(), request.size()) == std::ssize(request));
   std::string answer;
   std::array<char, 4096> buffer{};
-  for (ssize_t count = 0; (count = read(socket.descriptor(), buffer.data(), buffer.size())) > 0;) answer.append(buffer.data(), count);
+  for (ssize_t count = 0; (count = read(socket.descriptor(), buffer.data(), buffer.size())) > 0;)
+    answer.append(buffer.data(), count);
   return answer.substr(answer.find("\r\n\r\n") + 4);
 }
 

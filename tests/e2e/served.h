@@ -19,7 +19,9 @@ namespace gemmserve::testing {
 // A real engine that a test can stall or break.
 class ControlledEngine final : public Engine {
  public:
-  explicit ControlledEngine(std::unique_ptr<Engine> real) : real_(std::move(real)) {}
+  explicit ControlledEngine(std::unique_ptr<Engine> real) : real_(std::move(real)), info_(real_->info()) {
+    info_.is_quick = false;  // A stalled batch takes as long as the test likes.
+  }
 
   void SetStalled(bool stalled);
   void AwaitStalledLanes(int count);
@@ -28,7 +30,7 @@ class ControlledEngine final : public Engine {
   std::atomic<int64_t> rows = 0;  // That have run.
   std::atomic<int64_t> loads = 0;
 
-  const EngineInfo& info() const override { return real_->info(); }
+  const EngineInfo& info() const override { return info_; }
   std::span<std::byte> staging() override { return real_->staging(); }
   int64_t MemoryInUse() const override { return real_->MemoryInUse(); }
   absl::StatusOr<std::shared_ptr<void>> Pin(std::span<std::byte> memory) override { return real_->Pin(memory); }
@@ -38,6 +40,7 @@ class ControlledEngine final : public Engine {
 
  private:
   std::unique_ptr<Engine> real_;
+  EngineInfo info_;
   absl::Mutex mutex_;
   bool stalled_ = false;
   int stalled_lanes_ = 0;
@@ -57,7 +60,8 @@ class Served : public ::testing::Test {
   void AwaitMetric(const std::string& series, double value) const;
 
   TemporaryDirectory directory_;
-  ServerOptions options_{.listen = "127.0.0.1:0", .metrics_listen = "127.0.0.1:0", .store = directory_ / "store", .shared_memory = true};
+  ServerOptions options_{
+      .listen = "127.0.0.1:0", .metrics_listen = "127.0.0.1:0", .store = directory_ / "store", .shared_memory = true};
   std::unique_ptr<ControlledEngine> engine_;
   std::unique_ptr<Server> server_;
   std::unique_ptr<Client> client_;
@@ -71,8 +75,9 @@ class OnEachEngine : public Served, public ::testing::WithParamInterface<std::st
   bool on_gpu() const { return GetParam() != "cpu"; }
 };
 
-#define INSTANTIATE_FOR_EACH_ENGINE(suite) \
-  INSTANTIATE_TEST_SUITE_P(On, suite, ::testing::Values("cpu", "cuda", "sm80"), [](const auto& engine) { return engine.param; })
+#define INSTANTIATE_FOR_EACH_ENGINE(suite)                                      \
+  INSTANTIATE_TEST_SUITE_P(On, suite, ::testing::Values("cpu", "cuda", "sm80"), \
+                           [](const auto& engine) { return engine.param; })
 
 // The message for `array`, which has two or three dimensions.
 v1::Matrix MessageOf(const Array& array);

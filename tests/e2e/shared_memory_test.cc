@@ -39,7 +39,9 @@ class SharedMemoryTest : public OnEachEngine {
     return wire::FromGrpc(stream_->Finish());
   }
 
-  void Write(int64_t offset, std::string_view bytes) const { ASSERT_THAT(file_.WriteAt(offset, std::as_bytes(std::span(bytes))), IsOk()); }
+  void Write(int64_t offset, std::string_view bytes) const {
+    ASSERT_THAT(file_.WriteAt(offset, std::as_bytes(std::span(bytes))), IsOk());
+  }
 
   // [1, 2] as a column at `a_offset`, times [3, 4], to `d_offset`.
   v1::MultiplyRequest Request(const std::string& region, int64_t a_offset, int64_t d_offset) const {
@@ -74,7 +76,8 @@ TEST_P(SharedMemoryTest, TheClientsArraysAreUsedInPlace) {
     options.c = shared(c);
     options.allocate = [&](DType type, const Shape& shape) { return client_->AllocateShared(type, shape); };
     const Array d = client_->Multiply(shared(a), b, options).value();
-    EXPECT_TRUE(IsProduct(MatrixOf(d), {transposed ? MatrixOf(a).Transposed() : MatrixOf(a), MatrixOf(b), MatrixOf(c), 1, 2}));
+    EXPECT_TRUE(
+        IsProduct(MatrixOf(d), {transposed ? MatrixOf(a).Transposed() : MatrixOf(a), MatrixOf(b), MatrixOf(c), 1, 2}));
     EXPECT_TRUE(!on_gpu() || BytesOf(d) == BytesOf(sent));
   }
 }

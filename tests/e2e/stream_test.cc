@@ -43,7 +43,8 @@ TEST_F(StreamTest, ABadOrLateRequestFailsAloneAndTheRestComeAfterTheHalfClose) {
     }
   }
   EXPECT_TRUE(stream->Finish().ok());
-  EXPECT_EQ(codes, (std::map<int64_t, absl::StatusCode>{{0, kOk}, {1, kNotFound}, {2, kInvalidArgument}, {3, kDeadlineExceeded}, {4, kOk}}));
+  EXPECT_EQ(codes, (std::map<int64_t, absl::StatusCode>{
+                       {0, kOk}, {1, kNotFound}, {2, kInvalidArgument}, {3, kDeadlineExceeded}, {4, kOk}}));
 }
 
 TEST_F(StreamTest, TheServerStopsReadingWhileResultsAreUnfinished) {

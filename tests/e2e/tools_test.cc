@@ -21,12 +21,14 @@ TEST_F(Programs, GrpcurlNeedsOnlyReflection) {
     return absl::Base64Escape(BytesOf(ArrayOf(DType::kF32, {std::ssize(values)}, values)));
   };
   EXPECT_THAT(Run({"external/conda/grpcurl", "-plaintext", address_, "list"}), Exits(0, "gemmserve.v1.GemmService"));
-  EXPECT_THAT(grpcurl(R"({"service": "gemmserve.v1.GemmService"})", "grpc.health.v1.Health/Check"), Exits(0, "\"SERVING\""));
-  EXPECT_THAT(grpcurl(R"({"a": {"type": "DATA_TYPE_F32", "rows": 1, "cols": 2, "data": ")" + base64({1, 2}) +
-                          R"("}, "layers": [{"b": {"matrix": {"type": "DATA_TYPE_F32", "rows": 2, "cols": 1, "data": ")" +
-                          base64({3, 4}) + R"("}}}]})",
-                      "gemmserve.v1.GemmService/Multiply"),
-              Exits(0, base64({11})));
+  EXPECT_THAT(grpcurl(R"({"service": "gemmserve.v1.GemmService"})", "grpc.health.v1.Health/Check"),
+              Exits(0, "\"SERVING\""));
+  EXPECT_THAT(
+      grpcurl(R"({"a": {"type": "DATA_TYPE_F32", "rows": 1, "cols": 2, "data": ")" + base64({1, 2}) +
+                  R"("}, "layers": [{"b": {"matrix": {"type": "DATA_TYPE_F32", "rows": 2, "cols": 1, "data": ")" +
+                  base64({3, 4}) + R"("}}}]})",
+              "gemmserve.v1.GemmService/Multiply"),
+      Exits(0, base64({11})));
   EXPECT_THAT(grpcurl("{}", "gemmserve.v1.GemmService/Multiply"), Exits(64 + 3, "a is missing"));
   EXPECT_THAT(grpcurl("{}", "gemmserve.v1.GemmService/GetServerInfo"), Exits(0, "openblas"));
 }
@@ -48,21 +50,24 @@ class ToolchainTest : public Programs {
         std::string request(4096, '\0');
         const std::string answer = "HTTP/1.0 200 OK\r\n\r\n" + manager_;
         ++downloads_;
-        PCHECK(read(peer->descriptor(), request.data(), request.size()) > 0 && write(peer->descriptor(), answer.data(), answer.size()) > 0);
+        PCHECK(read(peer->descriptor(), request.data(), request.size()) > 0 &&
+               write(peer->descriptor(), answer.data(), answer.size()) > 0);
       }
     });
     std::filesystem::create_directory(directory_ / "bin");
     std::filesystem::create_symlink(std::filesystem::absolute("external/conda/curl"), directory_ / "bin/curl");
-    Run({"bash", "-c", R"(ln -s $(type -P basename chmod cut flock mkdir mv rm sha256sum touch) "$0")", directory_ / "bin"});
+    Run({"bash", "-c", R"(ln -s $(type -P basename chmod cut flock mkdir mv rm sha256sum touch) "$0")",
+         directory_ / "bin"});
     WriteWholeFile(directory_ / "manager", manager_);
     checksum_ = Run({"sha256sum", directory_ / "manager"}).output.substr(0, 64);
   }
   ~ToolchainTest() override { shutdown(socket_.descriptor(), SHUT_RDWR); }
 
   Outcome Install(const std::string& checksum) {
-    return Run({"bash", "-euc", "PATH=$0; source tools/toolchain.sh; environment tools/env/build.yml", directory_ / "bin"},
-               {"XDG_CACHE_HOME=" + directory_ / "my cache", "GEMMSERVE_MICROMAMBA_URL=" + url_,
-                "GEMMSERVE_MICROMAMBA_SHA256=" + checksum, "no_proxy=127.0.0.1"});
+    return Run(
+        {"bash", "-euc", "PATH=$0; source tools/toolchain.sh; environment tools/env/build.yml", directory_ / "bin"},
+        {"XDG_CACHE_HOME=" + directory_ / "my cache", "GEMMSERVE_MICROMAMBA_URL=" + url_,
+         "GEMMSERVE_MICROMAMBA_SHA256=" + checksum, "no_proxy=127.0.0.1"});
   }
 
   const std::string manager_ = "#!/bin/sh\necho \"called as $0 $1 $2\"\nmkdir -p \"$5\"\n";

@@ -86,7 +86,8 @@ TEST_F(StoreCallsTest, FilesThatOthersChangeTakeEffect) {
 
 TEST_F(StoreCallsTest, ListsInPagesAndShowsDamagedFiles) {
   ASSERT_THAT(client_->Put("a", Constant({2, 3}, 1)), IsOk());
-  for (int i = 0; i < 1200; ++i) std::filesystem::copy(options_.store / "a.safetensors", options_.store / absl::StrCat("copy", i, ".safetensors"));
+  for (int i = 0; i < 1200; ++i)
+    std::filesystem::copy(options_.store / "a.safetensors", options_.store / absl::StrCat("copy", i, ".safetensors"));
   WriteWholeFile(options_.store / "lfs.safetensors", "version https://git-lfs.github.com/spec/v1\n");
   const std::vector<v1::FileInfo> files = client_->List().value();
   ASSERT_EQ(files.size(), 1202);

@@ -34,9 +34,13 @@ class WorkloadsTest : public Served, public ::testing::WithParamInterface<std::s
   }
 };
 
-TEST_P(WorkloadsTest, Tall) { EXPECT_EQ(Run(kF16, 327664, 1536, 512, Order::kRowMajor, {.output_type = kF32}).wrong, 0); }
+TEST_P(WorkloadsTest, Tall) {
+  EXPECT_EQ(Run(kF16, 327664, 1536, 512, Order::kRowMajor, {.output_type = kF32}).wrong, 0);
+}
 
-TEST_P(WorkloadsTest, Square) { EXPECT_EQ(Run(kF16, 4096, 4096, 4096, Order::kRowMajor, {.alpha = 0.5, .beta = -2}).wrong, 0); }
+TEST_P(WorkloadsTest, Square) {
+  EXPECT_EQ(Run(kF16, 4096, 4096, 4096, Order::kRowMajor, {.alpha = 0.5, .beta = -2}).wrong, 0);
+}
 
 TEST_P(WorkloadsTest, Fp32) {
   const Verdict verdict = Run(kF32, 10240, 8192, 4096, Order::kColumnMajor, {});
@@ -44,7 +48,8 @@ TEST_P(WorkloadsTest, Fp32) {
   EXPECT_LT(std::sqrt(verdict.squared_error / verdict.squared_norm), 4e-7);
 }
 
-INSTANTIATE_TEST_SUITE_P(On, WorkloadsTest, ::testing::Values("cuda", "sm80"), [](const auto& engine) { return engine.param; });
+INSTANTIATE_TEST_SUITE_P(On, WorkloadsTest, ::testing::Values("cuda", "sm80"),
+                         [](const auto& engine) { return engine.param; });
 
 }  // namespace
 }  // namespace gemmserve::testing

@@ -13,7 +13,8 @@ TEST_P(CopyTest, RoundTripsThroughPinnedMemoryAtEverySizeAndAlignment) {
   for (const Storage storage : {Storage(), kOddRows, kColumns, kOddColumns}) {
     for (const auto& [rows, cols] : {std::pair{0, 5}, {1, 1}, {1, 4096}, {77, 1}, {300, 1024}, {50000, 3}}) {
       for (const DType type : {DType::kF16, DType::kF64}) {
-        cases.emplace_back(device_, Spec{.type = type, .m = rows, .n = cols, .k = 0, .c = storage, .d = storage, .beta = 1});
+        cases.emplace_back(device_,
+                           Spec{.type = type, .m = rows, .n = cols, .k = 0, .c = storage, .d = storage, .beta = 1});
       }
     }
   }

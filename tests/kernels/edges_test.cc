@@ -34,8 +34,8 @@ TEST_P(EdgesTest, EmptyProblemsFirstLastAndAmidMoreThanOneLaunchHolds) {
 TEST_P(EdgesTest, TheTailOfASplitCounts) {
   for (const DType type : kDTypes) {
     for (const int k : {2049, 70001}) {
-      ExpectRightUnderEveryTiling(Case(
-          device_, {.type = type, .m = 19, .n = 21, .k = k, .output = SumType(type), .a = kOddRows, .beta = 1}));
+      ExpectRightUnderEveryTiling(
+          Case(device_, {.type = type, .m = 19, .n = 21, .k = k, .output = SumType(type), .a = kOddRows, .beta = 1}));
     }
   }
 }
@@ -85,18 +85,34 @@ TEST_P(EdgesTest, F32IsRightOverItsWholeRange) {
       one.b.Set(i, 0, i == 0 ? 1e-20 : last ? 1e20 : 0);
       one.a.Set(1, i, i == 0 ? INFINITY : 0);
       one.b.Set(i, 1, i == 0 ? 1 : 0);
-      one.a.Set(2, i, 1e-42 * (i % 7));                // Subnormal.
-      one.a.Set(3, i, 1.2345678e-29 * (1 + i % 3));    // Tiny, but narrow in range.
-      one.b.Set(i, 2, 3.4567891e15 * (1 + i % 5));     // Huge, but narrow in range.
-      one.a.Set(4, i, std::ldexp(1.2345678, -(i % 29)));  // The widest range that is split.
-      one.b.Set(i, 3, i % 29 == 28 ? 1.7654321 : 0);
+      one.a.Set(2, i, 1e-42 * (i % 7));                   // Subnormal.
+      one.a.Set(3, i, 1.2345678e-29 * (1 + i % 3));       // Tiny, but narrow in range.
+      one.b.Set(i, 2, 3.4567891e15 * (1 + i % 5));        // Huge, but narrow in range.
+      one.a.Set(4, i, std::ldexp(1.2345678, -(i % 30)));  // The widest range that is split.
+      one.b.Set(i, 3, i % 30 == 29 ? 1.7654321 : 0);
+      one.b.Set(i, 4, i % 2 == 0 ? 1e-12 : 1);  // Many outliers.
       one.a.Set(5, i, 0);
     }
     one.Repack(device_);
     ExpectRightUnderEveryTiling(one);
     EXPECT_NEAR(one.d.Get(0, 0), 2, 0x1p-21);
     EXPECT_EQ(one.d.Get(1, 1), INFINITY);
-    EXPECT_EQ(CountDifferences(one.d.view().Rows(6, 34).Cols(4, 66), before.view().Rows(6, 34).Cols(4, 66)), 0);
+    EXPECT_EQ(CountDifferences(one.d.view().Rows(6, 34).Cols(5, 65), before.view().Rows(6, 34).Cols(5, 65)), 0);
+  }
+}
+
+TEST_P(EdgesTest, ALoneTinyF32WeightCounts) {
+  for (const int k : {300, 4100}) {
+    Case one(device_, {DType::kF32, 3, 9, k, Fill::kNormal});
+    for (int i = 0; i < k; ++i) {
+      one.a.Set(0, i, i == k - 7 ? 3 : 0);
+      one.a.Set(1, i, i == k - 7 ? INFINITY : 1);
+    }
+    one.b.Set(k - 7, 2, 1.25e-20);
+    one.Repack(device_);
+    ExpectRightUnderEveryTiling(one);
+    EXPECT_EQ(one.d.Get(0, 2), 3 * 1.25e-20F);
+    EXPECT_EQ(one.d.Get(1, 2), INFINITY);
   }
 }
 

@@ -54,9 +54,8 @@ void KernelTest::SetUp() {
     if (device_.family != kernels::Family::kSm90) GTEST_SKIP() << "needs Hopper";
     return;
   }
-  device_.family = kernels::Family::kSm80;
-  device_.overlaps_launches = false;
-  device_.shared_bytes = std::min(device_.shared_bytes, GetParam() == "ada" ? 101376 : 166912);
+  device_ = device_.AsAmpere();
+  if (GetParam() == "ada") device_.shared_bytes = std::min(device_.shared_bytes, 101376);
 }
 
 void KernelTest::Launch(const kernels::Plan& plan) const {

@@ -74,7 +74,8 @@ class KernelTest : public ::testing::TestWithParam<std::string> {
   kernels::Device device_;
 };
 
-#define INSTANTIATE_FOR_EACH_GPU(suite) \
-  INSTANTIATE_TEST_SUITE_P(As, suite, ::testing::Values("sm90", "sm80", "ada"), [](const auto& gpu) { return gpu.param; })
+#define INSTANTIATE_FOR_EACH_GPU(suite)                                         \
+  INSTANTIATE_TEST_SUITE_P(As, suite, ::testing::Values("sm90", "sm80", "ada"), \
+                           [](const auto& gpu) { return gpu.param; })
 
 }  // namespace gemmserve::testing

@@ -21,7 +21,9 @@ Problem Shaped(DType type, int m, int n, int k, Order a_order = Order::kRowMajor
   return {.a = {Layout::Of(type, m, k, a_order)}, .b = {{type, n, k}}, .d = {Layout::Of(type, m, n)}};
 }
 
-Tiling Chosen(const Device& device, const Problem& problem) { return MakePlan(device, {&problem, 1}).steps.at(0).tiling; }
+Tiling Chosen(const Device& device, const Problem& problem) {
+  return MakePlan(device, {&problem, 1}).steps.at(0).tiling;
+}
 
 TEST(PlanTest, EveryProblemGetsATilingThatFitsItsDevice) {
   std::mt19937 random(7);
@@ -77,7 +79,12 @@ TEST(SummationTest, SplitsCoverEveryBlockAndNoneIsEmpty) {
 TEST(TaskTest, TilesCoverEachElementOfEachSplitOnce) {
   for (const int cluster : {1, 2}) {
     for (const int m : {1, 16, 17, 300, 555}) {
-      const Task task{.m = m, .n = 70, .blocks = 5, .blocks_per_split = 3, .tiles_down = CeilDiv(m, 16 * cluster), .tiles_across = 3};
+      const Task task{.m = m,
+                      .n = 70,
+                      .blocks = 5,
+                      .blocks_per_split = 3,
+                      .tiles_down = CeilDiv(m, 16 * cluster),
+                      .tiles_across = 3};
       std::vector<int> blocks(static_cast<size_t>(m) * task.n);
       for (int unit = 0; unit < 2 * task.tiles_down * task.tiles_across * cluster; ++unit) {
         const Tile tile = task.TileAt(unit / cluster, 16, 32, cluster, unit % cluster);

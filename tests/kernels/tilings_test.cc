@@ -22,7 +22,7 @@ class TilingsTest : public KernelTest {
       const kernels::MmaTile& tile = kernels::MmaTiles(type)[i];
       if (tile.shared_bytes(type) <= device_.shared_bytes && (tile.any_layout || !wgmma)) all.emplace(Kernel::kMma, i);
     }
-    for (int i = 0; type == DType::kF32 && i < std::ssize(kernels::kFfmaWarpRows); ++i) all.emplace(Kernel::kFfma, i);
+    for (int i = 0; type == DType::kF32 && i < std::ssize(kernels::kFfmaTiles); ++i) all.emplace(Kernel::kFfma, i);
     return all;
   }
 

@@ -44,7 +44,7 @@ class BatcherTest : public ::testing::Test {
     return batch;
   }
   void Return(std::span<const Piece> batch, const absl::Status& status = absl::OkStatus()) {
-    Batcher::Return(batch, status, endings_);
+    for (const Piece& piece : batch) Batcher::Return(piece, status, endings_);
   }
 
   const absl::Time now_ = absl::FromUnixSeconds(100);
@@ -135,7 +135,8 @@ TEST_F(BatcherTest, CancelledExpiredAndEmptyJobsLaunchNothing) {
   EXPECT_TRUE(Take().empty());
   std::vector<absl::StatusCode> codes;
   for (const Ending& ending : endings_) codes.push_back(ending.status.code());
-  EXPECT_THAT(codes, ::testing::ElementsAre(absl::StatusCode::kCancelled, absl::StatusCode::kDeadlineExceeded, absl::StatusCode::kOk));
+  EXPECT_THAT(codes, ::testing::ElementsAre(absl::StatusCode::kCancelled, absl::StatusCode::kDeadlineExceeded,
+                                            absl::StatusCode::kOk));
 }
 
 TEST_F(BatcherTest, AFailedJobStopsButEndsOnlyWhenNoPieceIsOut) {

@@ -54,8 +54,8 @@ TEST_F(StoreTest, ABadUploadLeavesTheOldVersionAndNothingElse) {
 }
 
 TEST_F(StoreTest, NamesNeverLeaveTheDirectory) {
-  for (const std::string& name : std::vector<std::string>{"", "..", "../w", "/tmp/w", "a\\b", ".w", "a\nb", {"a\0b", 3}, "\xff",
-                                                          std::string(201, 'x')}) {
+  for (const std::string& name : std::vector<std::string>{
+           "", "..", "../w", "/tmp/w", "a\\b", ".w", "a\nb", {"a\0b", 3}, "\xff", std::string(201, 'x')}) {
     EXPECT_THAT(store_->Begin(name), Fails(StatusCode::kInvalidArgument, "not a valid name"));
     EXPECT_THAT(store_->Get(name), Fails(StatusCode::kInvalidArgument, "not a valid name"));
     EXPECT_THAT(store_->Delete(name), Fails(StatusCode::kInvalidArgument, "not a valid name"));

@@ -11,11 +11,14 @@
 namespace gemmserve::testing {
 namespace {
 
-ConstView Flat(const Array& array) { return {Layout::Of(array.type, 1, array.bytes() / SizeOf(array.type)), array.data.get()}; }
+ConstView Flat(const Array& array) {
+  return {Layout::Of(array.type, 1, array.bytes() / SizeOf(array.type)), array.data.get()};
+}
 
 std::vector<double> Doubles(const ConstView& matrix) {
   std::vector<double> values(matrix.rows * matrix.cols);
-  ConvertMatrix(matrix, {Layout::Of(DType::kF64, matrix.rows, matrix.cols), reinterpret_cast<std::byte*>(values.data())});
+  ConvertMatrix(matrix,
+                {Layout::Of(DType::kF64, matrix.rows, matrix.cols), reinterpret_cast<std::byte*>(values.data())});
   return values;
 }
 
@@ -69,8 +72,9 @@ std::vector<double> ValuesOf(const Array& array) { return Doubles(Flat(InRowMajo
       const double exact = expected.alpha * sums[col] + addend;
       const double magnitude = std::abs(expected.alpha) * magnitudes[col] + std::abs(addend);
       if (!IsWithinBound(actual[row * d.cols + col], exact, magnitude, k, sum_type, d.type)) {
-        return ::testing::AssertionFailure() << "element (" << row << ", " << col << ") of " << d.rows << " x " << d.cols << " x "
-                                             << k << " is " << actual[row * d.cols + col] << ", not " << exact;
+        return ::testing::AssertionFailure()
+               << "element (" << row << ", " << col << ") of " << d.rows << " x " << d.cols << " x " << k << " is "
+               << actual[row * d.cols + col] << ", not " << exact;
       }
     }
   }

@@ -27,7 +27,8 @@ std::string Bytes(std::initializer_list<T> values, bool big_endian = false) {
 std::string Npy(const std::string& descr, const std::string& shape, const std::string& data, char version = 1,
                 const std::string& fortran = "False") {
   const std::string header = "{'descr': " + descr + ", 'fortran_order': " + fortran + ", 'shape': " + shape + ", }\n";
-  return std::string("\x93NUMPY") + version + '\0' + Bytes<size_t>({header.size()}).substr(0, version == 1 ? 2 : 4) + header + data;
+  return std::string("\x93NUMPY") + version + '\0' + Bytes<size_t>({header.size()}).substr(0, version == 1 ? 2 : 4) +
+         header + data;
 }
 
 std::string Safetensors(const std::string& header, const std::string& data) {
@@ -69,14 +70,15 @@ TEST_F(ArrayFileTest, IntegersConvertOnlyWhenExact) {
   EXPECT_THAT(ValuesOf(*Load(Npy("'<i8'", "(2,)", Bytes<int64_t>({-7, INT64_MIN})))), ElementsAre(-7, -0x1p63));
   EXPECT_THAT(ValuesOf(*Load(Npy("'|i1'", "()", Bytes<int8_t>({-3})))), ElementsAre(-3));
   EXPECT_THAT(ValuesOf(*Load(Npy("'|b1'", "(2,)", Bytes<bool>({true, false})))), ElementsAre(1, 0));
-  EXPECT_THAT(Load(Npy("'<u8'", "(1,)", Bytes<uint64_t>({UINT64_MAX}))), Fails(StatusCode::kFailedPrecondition, "exactly"));
+  EXPECT_THAT(Load(Npy("'<u8'", "(1,)", Bytes<uint64_t>({UINT64_MAX}))),
+              Fails(StatusCode::kFailedPrecondition, "exactly"));
 }
 
 TEST_F(ArrayFileTest, ACheckpointMayHaveMetadataOtherTypesAndNoAlignment) {
-  const std::string contents = Safetensors(
-      R"({"__metadata__":{"format":"pt"},"mask":{"dtype":"BOOL","shape":[1],"data_offsets":[0,1]},)"
-      R"("w:0":{"dtype":"F32","shape":[3,2],"data_offsets":[1,25]}})",
-      "x" + six_);
+  const std::string contents =
+      Safetensors(R"({"__metadata__":{"format":"pt"},"mask":{"dtype":"BOOL","shape":[1],"data_offsets":[0,1]},)"
+                  R"("w:0":{"dtype":"F32","shape":[3,2],"data_offsets":[1,25]}})",
+                  "x" + six_);
   EXPECT_THAT(ValuesOf(*Load(contents, ":w:0")), ElementsAre(1, 2, 3, 4, 5, 6));
   EXPECT_THAT(Load(contents, ":mask"), Fails(StatusCode::kInvalidArgument, "\"BOOL\""));
   EXPECT_THAT(Load(contents, ":w"), Fails(StatusCode::kNotFound, "it has \"mask\", \"w:0\""));
@@ -141,7 +143,8 @@ TEST_F(ArrayFileTest, WhatIsWrittenReadsBack) {
 TEST_F(ArrayFileTest, AnUnfinishedWriteLeavesTheOldFileAndNothingElse) {
   WriteWholeFile(directory_ / "x.npy", "old");
   EXPECT_THAT(ArrayWriter::Create(directory_ / "x.npy", DType::kF32, {3}), IsOk());
-  EXPECT_THAT(ArrayWriter::Create(directory_ / "x.npy", DType::kBF16, {3}), Fails(StatusCode::kInvalidArgument, "no bf16"));
+  EXPECT_THAT(ArrayWriter::Create(directory_ / "x.npy", DType::kBF16, {3}),
+              Fails(StatusCode::kInvalidArgument, "no bf16"));
   EXPECT_EQ(ReadWholeFile(directory_ / "x.npy"), "old");
   EXPECT_EQ(std::ranges::distance(std::filesystem::directory_iterator(directory_.path())), 1);
 }

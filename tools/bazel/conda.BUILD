@@ -3,7 +3,10 @@ load(":env.bzl", "LIBS")
 
 package(default_visibility = ["//visibility:public"])
 
-exports_files(["curl", "grpcurl"])
+exports_files([
+    "curl",
+    "grpcurl",
+])
 
 cc_library(
     name = "absl",
@@ -35,12 +38,6 @@ cc_library(
     name = "gtest",
     testonly = True,
     linkopts = LIBS["gmock_main"],
-)
-
-# Replaces malloc. glibc returns large freed buffers to the kernel, which halves gRPC's bandwidth.
-cc_library(
-    name = "mimalloc",
-    linkopts = ["-Wl,--push-state,--no-as-needed,-lmimalloc,--pop-state"],
 )
 
 cc_library(

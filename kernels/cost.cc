@@ -1,5 +1,5 @@
 // An SM runs its tiles either as fast as one tile's chain of latencies allows, times the tiles that fit at once, or as
-// fast as its tensor cores and its path to the L2 allow. Device memory sets a third limit.
+// fast as its tensor cores and its path to the L2 allow. The L2 as a whole and device memory set two more limits.
 //
 // The constants describe the kernels, not any shapes. They were fitted to `kernel_bench --tilings` on an H100.
 #include "kernels/cost.h"
@@ -27,28 +27,32 @@ struct KernelCosts {
 struct Costs {
   KernelCosts wgmma, wgmma_f32, mma, any_layout, any_layout_f32, ffma;
   double tma_patch;
-  double column_major_patch;  // In addition.
-  double l2_bytes_per_clock;  // Into one SM.
+  double column_major_patch;          // In addition.
+  double l2_bytes_per_clock;          // Into one SM.
+  double crowded_l2_bytes_per_clock;  // Into each, while all load.
   double memory_latency;
   double cluster_launch;
+  double cluster_tile;  // Two thread blocks in step wait for each other's stores.
   double pack_launch;
   double pack_passes;  // Over A.
 };
 
 constexpr Costs kCosts = {
-    .wgmma = {3500, 280, 130, 3.1, 830, 1.1, 0.42},
-    .wgmma_f32 = {4200, 170, 360, 34, 1600, 1.8, 0.5},
-    .mma = {4300, 980, 550, 15, 1400, 1.8, 0.38},
-    .any_layout = {1700, 750, 550, 84, 690, 1.7, 0.66},
-    .any_layout_f32 = {2500, 1200, 1300, 130, 440, 1.7, 0.67},
-    .ffma = {750, 450, 750, 450, 390, 1, 0.62},
-    .tma_patch = 140,
-    .column_major_patch = 60,
-    .l2_bytes_per_clock = 54,
-    .memory_latency = 2200,
-    .cluster_launch = 2000,
+    .wgmma = {3100, 810, 86, 11, 910, 1.1, 0.43},
+    .wgmma_f32 = {4300, 240, 330, 34, 1400, 1, 0.5},
+    .mma = {2900, 650, 390, 13, 1700, 1.4, 0.41},
+    .any_layout = {1400, 950, 480, 80, 710, 1.7, 0.68},
+    .any_layout_f32 = {3400, 870, 670, 170, 380, 1.7, 0.93},
+    .ffma = {570, 260, 1100, 330, 570, 1, 0.79},
+    .tma_patch = 170,
+    .column_major_patch = 52,
+    .l2_bytes_per_clock = 75,
+    .crowded_l2_bytes_per_clock = 41,
+    .memory_latency = 2100,
+    .cluster_launch = 760,
+    .cluster_tile = 2000,
     .pack_launch = 1700,
-    .pack_passes = 1.4,
+    .pack_passes = 2.4,
 };
 
 // The larger of two times, or somewhat more where they are close.
@@ -88,6 +92,7 @@ struct Work {
   double occupancy = 0;
   double bytes = 0;
   double a_bytes = 0;
+  double l2_bytes = 0;
 
   void Add(const Tiling& tiling, const Shape& shape, const Problem& problem, double weight) {
     const KernelCosts& costs = *shape.costs;
@@ -103,21 +108,22 @@ struct Work {
     const double passes = type == DType::kF32 ? 3 : type == DType::kF64 ? 4 : 1;
     const double tensor =
         tiling.kernel == Kernel::kFfma ? 0 : costs.slowdown * passes * multiplied_rows * tiling.cols / 32;
-    const double loading =
-        Planes(type) * (rows + 1.0 * cols / tiling.cluster) * kBlockBytes / kCosts.l2_bytes_per_clock;
-    const double busy = Overlapped(tensor, loading);
+    const double loaded = Planes(type) * (rows + 1.0 * cols / tiling.cluster) * kBlockBytes;
+    const double busy = Overlapped(tensor, loaded / kCosts.l2_bytes_per_clock);
     const int chain_cols = tiling.kernel == Kernel::kFfma ? RoundUp(cols, 32) : shape.warp_cols;
     const double chain = costs.block + costs.fragment * shape.warp_rows * chain_cols / 128;
     const double waiting = kCosts.memory_latency / std::max(1, (tiling.stages - 1) * tiling.blocks_per_stage);
 
     const double patch = tiling.tma_store ? kCosts.tma_patch * static_cast<double>(SizeOf(problem.d.type)) / 2
                                           : costs.patch + (problem.d.row_major() ? 0 : kCosts.column_major_patch);
-    const double ends = costs.tile + patch * CeilDiv(std::min(shape.warp_rows, rows), 16) *
-                                         CeilDiv(std::min(shape.warp_cols, cols), 32);
+    const double ends =
+        costs.tile + (tiling.cluster > 1 ? kCosts.cluster_tile : 0) +
+        patch * CeilDiv(std::min(shape.warp_rows, rows), 16) * CeilDiv(std::min(shape.warp_cols, cols), 32);
     const double blocks = summation.blocks_per_split;
     const double stalled_blocks = std::max(0.0, blocks - (tiling.stages - 1) * tiling.blocks_per_stage);
     const double step = Overlapped(chain, busy);
     tiles += count;
+    l2_bytes += count * blocks * loaded;
     latency += count * (ends + blocks * step + stalled_blocks * std::max(0.0, waiting - step));
     occupancy += count * (costs.issue_share * ends + blocks * std::max(busy, costs.issue_share * chain));
     a_bytes += weight * static_cast<double>(problem.a.dense_bytes());
@@ -140,9 +146,10 @@ double EstimateClocks(const Device& device, const Tiling& tiling, std::span<cons
   const double per_sm = std::ceil(work.tiles / device.sm_count);
   const double on_sm =
       std::max(std::ceil(per_sm / shape.resident) * work.latency, per_sm * work.occupancy) / work.tiles;
+  const double in_l2 = work.l2_bytes / device.sm_count / kCosts.crowded_l2_bytes_per_clock;
   const double packing = kCosts.pack_launch + kCosts.pack_passes * work.a_bytes / device.memory_bytes_per_clock;
   return shape.costs->launch + (tiling.cluster > 1 ? kCosts.cluster_launch : 0) + (tiling.packs_a ? packing : 0) +
-         Overlapped(on_sm, work.bytes / device.memory_bytes_per_clock);
+         Overlapped(on_sm, Overlapped(in_l2, work.bytes / device.memory_bytes_per_clock));
 }
 
 }  // namespace gemmserve::kernels

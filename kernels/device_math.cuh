@@ -34,10 +34,10 @@ __device__ __forceinline__ void WithElementType(DType type, Body body) {
     body(__half());
   } else if (type == DType::kBF16) {
     body(__nv_bfloat16());
-  } else if (std::is_same_v<Sum, float> || type == DType::kF32) {
-    body(float());
-  } else if constexpr (std::is_same_v<Sum, double>) {
-    body(double());
+  } else if (std::is_same_v<Sum, double> && type == DType::kF64) {
+    body(Sum());
+  } else {
+    body(0.0F);
   }
 }
 

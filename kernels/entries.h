@@ -60,7 +60,6 @@ Entry WgmmaEntry(int variant);
 struct WgmmaParams {
   CUtensorMap a_map;  // Used if the task has no packed_a.
   CUtensorMap d_map;  // Used if tma_store.
-  uint64_t a_cache_policy;
   uint64_t b_cache_policy;
   uint64_t d_cache_policy;
   int tile_rows;  // A multiple of 16, at most 128. Each 64 take one consumer warpgroup.
@@ -68,7 +67,6 @@ struct WgmmaParams {
   int stages;
   int blocks_per_stage;
   bool tma_store;
-  bool prefetches_a;  // Into the L2, one tile ahead.
 };
 
 }  // namespace gemmserve::kernels

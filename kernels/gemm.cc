@@ -103,11 +103,8 @@ absl::Status FillWgmmaParams(const Device& device, const Step& step, WgmmaParams
     read_once &= problem.m() <= tiling.rows;
   }
   params.b_cache_policy = read_once && weight_bytes > device.l2_bytes / 2 ? kEvictFirst : kEvictNormal;
-  const int x = getenv("X_K") ? atoi(getenv("X_K")) : 0;
-  params.prefetches_a = x & 1;
-  params.d_cache_policy = x & 2 ? kEvictFirst : kEvictNormal;
-  params.a_cache_policy = x & 8 ? kEvictFirst : kEvictNormal;
-  if (x & 4) params.b_cache_policy = kEvictNormal;
+  // So does a result that the L2 could not hold anyway.
+  params.d_cache_policy = first.d.dense_bytes() > device.l2_bytes ? kEvictFirst : kEvictNormal;
   params.tile_rows = tiling.rows;
   params.cluster = tiling.cluster;
   params.stages = tiling.stages;

@@ -62,7 +62,7 @@ absl::StatusOr<ArrayWriter> ArrayWriter::Create(const std::filesystem::path& pat
     ABSL_ASSIGN_OR_RETURN(const std::string header, path.extension() == ".safetensors"
                                                         ? EncodeSafetensorsHeader({&entry, 1})
                                                         : EncodeNpyHeader(type, shape, Order::kRowMajor));
-    ABSL_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
+    ABSL_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::CreateOutput(path));
     ABSL_RETURN_IF_ERROR(file.Append(header));
     // A full disk is an error here, and would be a SIGBUS later.
     const int64_t size = std::ssize(header) + *bytes;

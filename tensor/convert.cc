@@ -41,9 +41,8 @@ void ConvertLine(const std::byte* from, int64_t from_stride, std::byte* to, int6
   }
 }
 
-// `to` is row-major. The second version has the instructions that convert f16.
-[[gnu::target_clones("default", "arch=x86-64-v3")]] [[gnu::flatten]] void ConvertRows(const ConstView& from,
-                                                                                      const View& to) {
+// `to` is row-major.
+void ConvertRows(const ConstView& from, const View& to) {
   // A transposition goes in squares that stay in the cache.
   constexpr int64_t kSquare = 32;
   WithElementType(from.type, [&]<typename From>(From) {
@@ -64,15 +63,20 @@ void ConvertLine(const std::byte* from, int64_t from_stride, std::byte* to, int6
   });
 }
 
+// The same, with the instructions that convert f16.
+[[gnu::target("avx2,f16c"), gnu::flatten]] void ConvertRowsWithF16c(const ConstView& from, const View& to) {
+  ConvertRows(from, to);
+}
+
 }  // namespace
 
 void ConvertMatrix(ConstView from, View to) {
   if (to.empty()) return;
-  if (to.row_major()) {
-    ConvertRows(from, to);
-  } else {
-    ConvertRows(from.Transposed(), to.Transposed());
+  if (!to.row_major()) {
+    from = from.Transposed();
+    to = to.Transposed();
   }
+  (__builtin_cpu_supports("avx2") ? ConvertRowsWithF16c : ConvertRows)(from, to);
 }
 
 }  // namespace gemmserve

@@ -96,6 +96,18 @@ absl::StatusOr<AtomicFile> AtomicFile::Create(const std::filesystem::path& desti
   }
 }
 
+absl::StatusOr<AtomicFile> AtomicFile::CreateOutput(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::filesystem::file_status status = std::filesystem::status(path, error);
+  if (exists(status) && !is_regular_file(status)) return absl::FailedPreconditionError("it is not a regular file");
+  const std::filesystem::path destination = exists(status) ? canonical(path, error) : absolute(path, error);
+  ABSL_RETURN_IF_ERROR(absl::ErrnoToStatus(error.value(), "cannot create the file"));
+  RemoveAbandoned(destination.parent_path());
+  ABSL_ASSIGN_OR_RETURN(AtomicFile created, Create(destination));
+  if (exists(status)) fchmod(created.file_.descriptor(), static_cast<mode_t>(status.permissions()));
+  return created;
+}
+
 void AtomicFile::RemoveAbandoned(const std::filesystem::path& directory) {
   std::error_code error;
   for (std::filesystem::directory_iterator entry(directory, error), end; entry != end; entry.increment(error)) {

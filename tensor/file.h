@@ -48,6 +48,9 @@ class File {
 class AtomicFile {
  public:
   static absl::StatusOr<AtomicFile> Create(const std::filesystem::path& destination);
+  // For a path that a user names as an output. It writes through a symbolic link, keeps the permissions, refuses to
+  // replace a device or a pipe, and removes what interrupted runs left in the directory.
+  static absl::StatusOr<AtomicFile> CreateOutput(const std::filesystem::path& path);
   // Removes the hidden files in `directory` whose writers have died.
   static void RemoveAbandoned(const std::filesystem::path& directory);
 

@@ -26,7 +26,7 @@ shellcheck --external-sources "${shell[@]}"
 
 bazel build --ui_event_filters=-info --noshow_progress --show_result=0 //proto:gemm_sources //bench/service:plain_messages_sources
 cuda=$GEMMSERVE_BUILD_ENV/targets/x86_64-linux
-flags=(-std=c++20 -DNDEBUG -I. -isystem bazel-bin/proto -isystem bazel-bin/bench/service
+flags=(--no-default-config -std=c++20 -DNDEBUG -I. -isystem bazel-bin/proto -isystem bazel-bin/bench/service
   -isystem "$GEMMSERVE_BUILD_ENV/include" -isystem "$cuda/include"
   --sysroot="$GEMMSERVE_BUILD_ENV/x86_64-conda-linux-gnu/sysroot"
   --gcc-install-dir="$(dirname "$(gcc -print-libgcc-file-name)")")
@@ -37,5 +37,9 @@ tidy() {
     sed '/warnings\? generated/d'
 }
 tidy '*.cc'
-tidy '*.cu' -xcuda --cuda-host-only -nocudalib --cuda-path="$cuda" -isystem "$cuda/include/cccl" -Wno-unknown-cuda-version
+# clang's CUDA prelude includes one header of cuRAND, which nothing here uses.
+stubs=$(mktemp -d)
+trap 'rm -r "$stubs"' EXIT
+touch "$stubs/curand_mtgp32_kernel.h"
+tidy '*.cu' -isystem "$stubs" -xcuda -D__CUDACC_VER_MAJOR__=13 -D__CUDACC_VER_MINOR__=0 --cuda-host-only -nocudalib --cuda-path="$cuda" -isystem "$cuda/include/cccl" -Wno-unknown-cuda-version
 echo "lint: clean"

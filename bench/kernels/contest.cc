@@ -79,6 +79,7 @@ class Ours {
   // With the planner's choice, unless given a tiling.
   Contender Enter(const kernels::Tiling* tiling = nullptr) const {
     std::vector<kernels::Plan> plans;
+    plans.reserve(problems_.size());
     for (const std::vector<kernels::Problem>& set : problems_) {
       plans.push_back(tiling != nullptr ? kernels::Plan{{{set, *tiling}}} : kernels::MakePlan(device_, set));
     }
@@ -130,7 +131,7 @@ Contender EnterGrouped(const Inputs& inputs) {
 Work Altered(Work work, Extra extra) {
   if (extra == Extra::kOtherWeightOrder) work.b = work.b == Order::kRowMajor ? Order::kColumnMajor : Order::kRowMajor;
   if (extra == Extra::kPadded) {
-    for (int64_t* size : {&work.rows[0], &work.n, &work.k}) *size = RoundUp(*size, 8);
+    for (int64_t* size : {work.rows.data(), &work.n, &work.k}) *size = RoundUp(*size, 8);
   }
   return work;
 }

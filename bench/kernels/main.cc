@@ -116,7 +116,7 @@ int Main(int argc, char** argv) {
     } else if (row.name == "K9") {
       random_results.emplace_back(row, Compete(device, timer, row.work, row.extra, 7));
     } else {
-      PrintRow(row, Compete(device, timer, row.work, row.extra, 15));
+      PrintRow(row, Compete(device, timer, row.work, row.extra, 30));
     }
   }
   if (!random_results.empty()) PrintRandomShapes(std::move(random_results), seed);

@@ -49,7 +49,8 @@ LtMatmul::LtMatmul(const Operands& like) {
                                 CudaType(SumType(a.type))));
   description_.reset(description);
   const std::array operations = {Operation(a), Operation(b)};
-  Must(cublasLtMatmulDescSetAttribute(description, CUBLASLT_MATMUL_DESC_TRANSA, &operations[0], sizeof operations[0]));
+  Must(cublasLtMatmulDescSetAttribute(description, CUBLASLT_MATMUL_DESC_TRANSA, operations.data(),
+                                      sizeof operations[0]));
   Must(cublasLtMatmulDescSetAttribute(description, CUBLASLT_MATMUL_DESC_TRANSB, &operations[1], sizeof operations[1]));
   for (const Layout& matrix : {a.layout(), b.layout(), d.layout()}) {
     cublasLtMatrixLayout_t layout = nullptr;
@@ -104,7 +105,8 @@ GroupedMatmul::GroupedMatmul(std::span<const Operands> group)
     pointers[group.size() + i] = b.data;
     pointers[2 * group.size() + i] = d.data;
   }
-  CHECK_EQ(cudaMemcpy(pointers_.get(), pointers.data(), pointers.size() * sizeof(void*), cudaMemcpyDefault),
+  CHECK_EQ(cudaMemcpy(pointers_.get(), static_cast<const void*>(pointers.data()), pointers.size() * sizeof(void*),
+                      cudaMemcpyDefault),
            cudaSuccess);
 }
 

@@ -31,7 +31,7 @@ struct Call {
 
 void Serve(Service& service, grpc::ServerCompletionQueue& queue, const std::string& reply) {
   for (int i = 0; i < 64; ++i) new Call(service, queue);
-  std::vector<char> copy;
+  std::vector<uint8_t> copy;
   std::vector<grpc::Slice> slices;
   void* tag = nullptr;
   for (bool ok = false; queue.Next(&tag, &ok);) {
@@ -42,8 +42,8 @@ void Serve(Service& service, grpc::ServerCompletionQueue& queue, const std::stri
     }
     copy.resize(call->request.Length());
     CHECK(call->request.Dump(&slices).ok());
-    char* to = copy.data();
-    for (const grpc::Slice& slice : slices) to = std::copy(slice.begin(), slice.end(), to);
+    uint8_t* to = copy.data();
+    for (const grpc::Slice& slice : slices) to = std::copy_n(slice.begin(), slice.size(), to);
     slices.clear();
     call->request.Clear();
     call->answered = true;

@@ -149,9 +149,10 @@ class Table {
 
     void Print(Kind kind, const Measurement& result, const std::string& verdict = "") const {
       const WorkloadSpec& spec = workload.spec();
-      absl::PrintF("| %s | %d x %d x %d | %s | %d | %.0f | %.1f | %.3f | %.3f | %.1f | %d | %s |\n", row, spec.m,
+      absl::PrintF("| %s | %d x %d x %d | %s | %d | %.0f | %.1f | %.3f | %.3f | %.1f | %.1f | %d | %s |\n", row, spec.m,
                    spec.n, spec.k, NameOf(kind), result.in_flight, result.per_second, result.bytes_per_second / 1e9,
-                   1e3 * result.p50, 1e3 * result.p99, result.cores, result.peak_memory_bytes >> 20, verdict);
+                   1e3 * result.p50, 1e3 * result.p99, 1e3 * result.slowest, result.cores,
+                   result.peak_memory_bytes >> 20, verdict);
       std::fflush(stdout);
     }
 
@@ -199,8 +200,9 @@ int Main(int argc, char** argv) {
       {"S1", &Table::SmallCalls},   {"S2", &Table::LoneCalls},       {"S3", &Table::Streams},
       {"S4", &Table::MediumCalls},  {"S5", &Table::OneLargeCall},    {"S6", &Table::OneHugeCall},
       {"S7", &Table::SharedMemory}, {"S8", &Table::SmallBesideHuge}, {"S9", &Table::ManyWeights}};
-  absl::PrintF("| Row | M x N x K | Server | In flight | Requests/s | GB/s | p50 ms | p99 ms | Cores | Peak MiB | |\n");
-  absl::PrintF("|---|---|---|--:|--:|--:|--:|--:|--:|--:|---|\n");
+  absl::PrintF(
+      "| Row | M x N x K | Server | In flight | Requests/s | GB/s | p50 ms | p99 ms | Max ms | Cores | Peak MiB | |\n");
+  absl::PrintF("|---|---|---|--:|--:|--:|--:|--:|--:|--:|--:|---|\n");
   for (const auto& [name, run] : rows) {
     if (only.empty() || std::ranges::find(only, name) != only.end()) (table.*run)();
   }

@@ -1,6 +1,7 @@
 #include "client/cpp/matmul.h"
 
 #include <algorithm>
+#include <ranges>
 #include <string>
 #include <utility>
 
@@ -81,8 +82,8 @@ absl::StatusOr<Matmul> Matmul::Of(const Shape& a, bool transpose_a, const Shape&
   if (b.size() > 1) matmul.result_.push_back(n);
   if (!CheckedProduct(matmul.result_, 8)) return misfit("the result would have more than 2^62 bytes");
   if (c != nullptr &&
-      !(c_fits && c->size() >= matrix_rank &&
-        std::equal(c->rbegin(), c->rbegin() + static_cast<ptrdiff_t>(matrix_rank), matmul.result_.rbegin()))) {
+      (!c_fits || !std::ranges::equal(*c | std::views::reverse | std::views::take(matrix_rank),
+                                      matmul.result_ | std::views::reverse | std::views::take(matrix_rank)))) {
     return misfit("C is ", FormatShape(*c), " and the result ", FormatShape(matmul.result_));
   }
 

@@ -76,7 +76,7 @@ absl::StatusOr<v1::FileInfo> Upload(Connection& connection, const std::string& n
 
 absl::Status DownloadFile(Connection& connection, const std::string& name, const std::filesystem::path& path) {
   return connection.Retry([&](Stub& stub, grpc::ClientContext& context) -> absl::Status {
-    absl::StatusOr<AtomicFile> file = AtomicFile::Create(path);
+    absl::StatusOr<AtomicFile> file = AtomicFile::CreateOutput(path);
     ABSL_RETURN_IF_ERROR(AtPath(path, file.status()));
     ABSL_RETURN_IF_ERROR(Download(stub, context, name, [&](const v1::DownloadResponse& response) -> absl::Status {
       for (const std::string_view chunk : response.data().Chunks())
@@ -88,7 +88,7 @@ absl::Status DownloadFile(Connection& connection, const std::string& name, const
 }
 
 absl::Status DownloadTensor(Connection& connection, const StoredTensor& tensor, const Array& array) {
-  const absl::Status changed = absl::AbortedError("the file was replaced during the download");
+  absl::Status changed = absl::AbortedError("the file was replaced during the download");
   return connection.Retry([&](Stub& stub, grpc::ClientContext& context) -> absl::Status {
     int64_t offset = 0;
     ABSL_RETURN_IF_ERROR(Download(stub, context, tensor.name, [&](const v1::DownloadResponse& response) {

@@ -17,6 +17,7 @@ template <DType kType, int kVariant>
 inline constexpr MmaTile kTileOf = MmaTiles(kType)[kVariant];
 
 template <DType kType, typename Math, int kVariant, int kCapacity>
+// NOLINTNEXTLINE(*-cast*): within the macro.
 __global__ void __launch_bounds__(kTileOf<kType, kVariant>.warps() * 32, 1)
     Gemm(const __grid_constant__ Table<Task, kCapacity> table) {
   constexpr MmaTile kTile = kTileOf<kType, kVariant>;
@@ -55,8 +56,8 @@ __global__ void __launch_bounds__(kTileOf<kType, kVariant>.warps() * 32, 1)
   }
 
   struct Fragments {
-    typename Math::A a[kDown];
-    typename Math::B b[kAcross];
+    Math::A a[kDown];
+    Math::B b[kAcross];
   } fragments[2][kPlanes];
   float2 next_scales[kDown] = {};
   int reading = 0;

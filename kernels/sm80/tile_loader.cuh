@@ -89,8 +89,7 @@ class TiledA : public TileLoader<kType, kRows, kThreads> {
     }
   }
 
-  __device__ __forceinline__ void Load(const std::byte* stage, int plane, int index, int step,
-                                       typename Math::A& a) const {
+  __device__ __forceinline__ void Load(const std::byte* stage, int plane, int index, int step, Math::A& a) const {
     Math::LoadA(stage + (plane * kRows + row_ + 16 * index) * kBlockBytes, step, a);
   }
 

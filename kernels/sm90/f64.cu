@@ -4,7 +4,7 @@
 #include "kernels/sm80/gemm.cuh"
 
 namespace gemmserve::kernels {
-namespace sm90 {
+namespace {
 
 struct Fp64Math : sm80::Fp64Math {
   static __device__ __forceinline__ void Mma(double* d, const A& a, const B& b) {
@@ -13,8 +13,8 @@ struct Fp64Math : sm80::Fp64Math {
   }
 };
 
-}  // namespace sm90
+}  // namespace
 
-Entry HopperFp64Entry(int variant) { return sm80::EntryFor<DType::kF64, sm90::Fp64Math>(variant); }
+Entry HopperFp64Entry(int variant) { return sm80::EntryFor<DType::kF64, Fp64Math>(variant); }
 
 }  // namespace gemmserve::kernels

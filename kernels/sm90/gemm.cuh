@@ -105,6 +105,7 @@ template <DType kType, int kCols>
 inline constexpr bool kTradesRegisters = !WgmmaIsLight(kType, kCols);
 
 template <DType kType, int kCols, int kCapacity>
+// NOLINTNEXTLINE(*-cast*): within the macro.
 __global__ void __launch_bounds__(kTradesRegisters<kType, kCols> ? 384 : 512, 1)
     Gemm(const __grid_constant__ Table<Task, kCapacity> table, const __grid_constant__ WgmmaParams params) {
   // The barriers, then the stages, then each consumer warp's staging.

@@ -69,17 +69,13 @@ template <DType kType, int kCols, typename TaskTable>
 __device__ __forceinline__ void ProduceA(Ring ring, const TaskTable& table, const WgmmaParams& params) {
   if (table.tasks[0].packed_a == nullptr) cute::prefetch_tma_descriptor(&params.a_map);
   AwaitPreviousKernel();
-  unsigned next = blockIdx.x / params.cluster;
   ForEachTile<kCols>(table, params, [&](const Task& task, const Tile& tile) {
     if (kType != DType::kF32 && task.packed_a == nullptr) {
-      next += gridDim.x / params.cluster;
-      const Tile ahead = task.TileAt(next, params.tile_rows, kCols, params.cluster, blockIdx.x % params.cluster);
-      const bool prefetches = params.prefetches_a && next < table.units() && ahead.col == 0;
       const int box_bytes = min(params.tile_rows, task.m) * kBlockBytes;
       Produce(ring, params, tile, box_bytes, [&](std::byte* to, int block, uint64_t* barrier) {
-        cute::SM90_TMA_LOAD_2D::copy(&params.a_map, barrier, params.a_cache_policy, to, block * BlockDepth(kType),
-                                     tile.row);
-        if (prefetches) cute::SM90_TMA_LOAD_2D::PREFETCH::copy(&params.a_map, block * BlockDepth(kType), ahead.row);
+        cute::SM90_TMA_LOAD_2D::copy(&params.a_map, barrier,
+                                     static_cast<uint64_t>(cute::TMA::CacheHintSm90::EVICT_NORMAL), to,
+                                     block * BlockDepth(kType), tile.row);
       });
       return;
     }

@@ -43,7 +43,9 @@ Lease StagingPool::TryLease(int64_t bytes, ClientId client) {
 void StagingPool::Return(int64_t offset, int64_t bytes, ClientId client) {
   const absl::MutexLock lock(mutex_);
   used_ -= bytes;
-  if ((held_[client] -= bytes) == 0) held_.erase(client);
+  const auto held = held_.find(client);
+  held->second -= bytes;
+  if (held->second == 0) held_.erase(held);
   if (const auto after = size_by_offset_.find(offset + bytes); after != size_by_offset_.end()) {
     bytes += after->second;
     RemoveFree(after->first, after->second);

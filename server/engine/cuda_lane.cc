@@ -1,5 +1,6 @@
 #include "server/engine/cuda_lane.h"
 
+#include <nvtx3/nvtx3.hpp>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -83,17 +84,22 @@ absl::Status CudaLane::Enqueue(std::span<const Product> batch, bool measured) {
   auto mark = [&](int index) {
     return measured ? Check(cudaEventRecord(marks_[index].get(), stream), "record an event") : absl::OkStatus();
   };
+  auto stage = [&](int index, const char* name, auto enqueue) -> absl::Status {
+    const nvtx3::scoped_range range(name);
+    ABSL_RETURN_IF_ERROR(enqueue());
+    return mark(index);
+  };
   ABSL_RETURN_IF_ERROR(mark(0));
-  ABSL_RETURN_IF_ERROR(kernels::CopyMatrices(device_, copies_in_, stream));
-  ABSL_RETURN_IF_ERROR(mark(1));
-  ABSL_RETURN_IF_ERROR(kernels::PackWeights(device_, packings_, stream));
-  ABSL_RETURN_IF_ERROR(kernels::Launch(device_, plan, workspace, stream));
-  ABSL_RETURN_IF_ERROR(mark(2));
-  ABSL_RETURN_IF_ERROR(kernels::CopyMatrices(device_, copies_out_, stream));
-  return mark(3);
+  ABSL_RETURN_IF_ERROR(stage(1, "copy in", [&] { return kernels::CopyMatrices(device_, copies_in_, stream); }));
+  ABSL_RETURN_IF_ERROR(stage(2, "compute", [&]() -> absl::Status {
+    ABSL_RETURN_IF_ERROR(kernels::PackWeights(device_, packings_, stream));
+    return kernels::Launch(device_, plan, workspace, stream);
+  }));
+  return stage(3, "copy out", [&] { return kernels::CopyMatrices(device_, copies_out_, stream); });
 }
 
 absl::StatusOr<StageSeconds> CudaLane::Run(std::span<const Product> batch) {
+  const nvtx3::scoped_range range("batch");
   const absl::Time now = absl::Now();
   const bool measured = now >= next_measurement_;
   absl::Status status = Enqueue(batch, measured);

@@ -13,5 +13,6 @@ cc_library(
         "//server/metrics",
         "//server/store:weight_cache",
         "//tensor:promotion",
+        "@conda//:nvtx",
     ],
 )

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <nvtx3/nvtx3.hpp>
 #include <utility>
 #include <vector>
 
@@ -67,7 +68,7 @@ absl::StatusOr<ConstStack> Multiplication::FindB(const v1::Layer& layer) {
 absl::StatusOr<Multiplication::Shared> Multiplication::FindShared(const v1::SharedLocation& location,
                                                                   const ConstStack& stack,
                                                                   std::string_view field) const {
-  const Shared shared{backend_.regions.Find(location.region()), location.offset_bytes()};
+  Shared shared{backend_.regions.Find(location.region()), location.offset_bytes()};
   if (!shared.region) return InvalidField(field, "names no region that is shared", absl::StatusCode::kNotFound);
   if (shared.offset < 0 || shared.offset > shared.region->size() - stack.span_bytes()) {
     return InvalidField(field, absl::StrCat("is ", stack.span_bytes(), " bytes from offset ", shared.offset,
@@ -171,6 +172,7 @@ void Multiplication::SubmitOnceLoaded() {
 
 void Multiplication::StageGroup(std::span<const Arrival> group, int64_t bytes, std::vector<Job*>& ready) {
   if (group.empty()) return;
+  const nvtx3::scoped_range range("stage");
   const absl::StatusOr<Lease> lease = group[0].multiplication->backend_.Admit(bytes, group[0].multiplication->client);
   int64_t offset = 0;
   for (const auto [one, request] : group) {
@@ -231,6 +233,7 @@ absl::Status Multiplication::Respond(v1::MultiplyResponse& response) {
 }
 
 void Multiplication::Finish(absl::Status status) {
+  const nvtx3::scoped_range range("reply");
   v1::MultiplyResponse response;
   if (status.ok()) status = Respond(response);
   // A slow reader should hold nothing but its reply.

@@ -30,13 +30,13 @@ class Registry {
   static constexpr size_t kMostItems = 256;
 
   // The item's name. It is found until that dies, and lives for as long as anyone who found it keeps it.
-  absl::StatusOr<std::shared_ptr<const std::string>> Add(std::shared_ptr<const T> item) {
+  absl::StatusOr<std::shared_ptr<const std::string>> Add(const std::shared_ptr<const T>& item) {
     const absl::MutexLock lock(mutex_);
     if (items_.size() == kMostItems) {
       return absl::ResourceExhaustedError(
           absl::StrCat("the server already has its limit of ", kMostItems, " of these"));
     }
-    const std::string& name = items_.emplace(RandomToken(), std::move(item)).first->first;
+    const std::string& name = items_.emplace(RandomToken(), item).first->first;
     return std::shared_ptr<const std::string>(new std::string(name), [this](const std::string* dead) {
       const std::unique_ptr<const std::string> owner(dead);
       const std::shared_ptr<const T> last = Find(*dead);  // It dies outside the lock.

@@ -14,7 +14,6 @@ namespace {
 
 using enum absl::StatusCode;
 using enum DType;
-using ::testing::ElementsAre;
 
 class ClientTest : public OnEachEngine {
  protected:
@@ -49,8 +48,9 @@ TEST_P(ClientTest, FollowsNumpyMatmulHoweverItIsCut) {
     const Shape of_a = a_vector ? Shape() : part_of({2, 3, 4}), of_b = b_vector ? Shape() : part_of({2, 3, 4});
     Shape full(std::max(of_a.size(), of_b.size()), 1);
     for (const Shape& shape : {of_a, of_b}) {
-      std::transform(shape.rbegin(), shape.rend(), full.rbegin(), full.rbegin(),
-                     [](auto x, auto y) { return std::max(x, y); });
+      for (size_t back = 1; back <= shape.size(); ++back) {
+        full[full.size() - back] = std::max(full[full.size() - back], shape[shape.size() - back]);
+      }
     }
     const Shape of_c = part_of(full);
     auto with = [](Shape shape, std::optional<int64_t> rows, std::optional<int64_t> cols, bool swap = false) {

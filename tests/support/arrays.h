@@ -36,9 +36,9 @@ struct Expectation {
 // Every element of `d` is within the bound of error_bound.h.
 ::testing::AssertionResult IsProduct(const ConstView& d, const Expectation& expected);
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 template <typename T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 

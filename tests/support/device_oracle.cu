@@ -38,6 +38,7 @@ __device__ uint64_t Mix(uint64_t x) {
   return x ^ x >> 31;
 }
 
+// NOLINTNEXTLINE(google-runtime-int): the type that atomicAdd takes.
 __device__ bool CountWrong() { return atomicAdd(reinterpret_cast<unsigned long long*>(&verdict.wrong), 1) == 0; }
 
 __global__ void FillKernel(View matrix, Fill fill, uint64_t seed) {

@@ -140,6 +140,19 @@ TEST_F(ArrayFileTest, WhatIsWrittenReadsBack) {
   }
 }
 
+TEST_F(ArrayFileTest, AnOutputKeepsItsLinkAndPermissionsAndIsNeverAPipe) {
+  WriteWholeFile(directory_ / "private.npy", "old");
+  std::filesystem::permissions(directory_ / "private.npy",
+                               std::filesystem::perms::owner_read | std::filesystem::perms::owner_write);
+  std::filesystem::create_symlink("private.npy", directory_ / "link.npy");
+  EXPECT_THAT(ArrayWriter::Create(directory_ / "link.npy", DType::kF32, {3})->Commit(), IsOk());
+  EXPECT_THAT(LoadArray({directory_ / "private.npy"}), IsOk());
+  EXPECT_EQ(static_cast<int>(std::filesystem::status(directory_ / "link.npy").permissions()), 0600);
+  ASSERT_EQ(mkfifo((directory_ / "pipe").c_str(), 0600), 0);
+  EXPECT_THAT(ArrayWriter::Create(directory_ / "pipe", DType::kF32, {3}),
+              Fails(StatusCode::kFailedPrecondition, "regular"));
+}
+
 TEST_F(ArrayFileTest, AnUnfinishedWriteLeavesTheOldFileAndNothingElse) {
   WriteWholeFile(directory_ / "x.npy", "old");
   EXPECT_THAT(ArrayWriter::Create(directory_ / "x.npy", DType::kF32, {3}), IsOk());

@@ -68,3 +68,10 @@ cc_library(
     name = "utf8",
     linkopts = ["-lutf8_validity"],
 )
+
+cc_library(
+    name = "nvtx",
+    hdrs = glob(["cuda/nvtx3/**"]),
+    includes = ["cuda"],
+    linkopts = ["-ldl"],
+)

@@ -51,7 +51,16 @@ cuda_objects = rule(
 )
 
 def cuda_library(name, srcs, hdrs = [], deps = [], targets = EVERY_GPU, **kwargs):
-    """A cc_library whose `srcs` are .cu files, compiled for the GPUs in `targets`."""
+    """A cc_library whose `srcs` are .cu files, compiled for the GPUs in `targets`.
+
+    Args:
+      name: The library's name.
+      srcs: The .cu files.
+      hdrs: As for cc_library.
+      deps: As for cc_library.
+      targets: nvcc's -gencode flags.
+      **kwargs: For cc_library.
+    """
     cuda_objects(
         name = name + "_objects",
         srcs = srcs,

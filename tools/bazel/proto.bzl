@@ -3,7 +3,13 @@
 load("@conda//:env.bzl", "PREFIX")
 
 def cc_grpc_library(name, src, **kwargs):
-    """A cc_library of the messages and services in `src`, a .proto file that imports no other."""
+    """A cc_library of the messages and services in `src`, a .proto file that imports no other.
+
+    Args:
+      name: The library's name.
+      src: The file, by the path under which C++ includes its headers.
+      **kwargs: For cc_library.
+    """
     stem = src.removesuffix(".proto")
     sources = [stem + ".pb.cc", stem + ".grpc.pb.cc"]
     headers = [stem + ".pb.h", stem + ".grpc.pb.h"]

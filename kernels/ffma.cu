@@ -1,4 +1,4 @@
-// Small f32 products in one launch, straight from A.
+// f32 products whose K is at most kFfmaDepth, in one launch, straight from A.
 #include "kernels/entries.h"
 #include "kernels/full_range.cuh"
 
@@ -7,7 +7,8 @@ namespace {
 
 template <int kRows, int kCols, int kCapacity>
 __global__ void __launch_bounds__(kFfmaWarps * 32, 3) Ffma(const __grid_constant__ Table<Task, kCapacity> table) {
-  __shared__ alignas(16) float staging[kFfmaWarps][WarpStagingBytes(DType::kF32) / sizeof(float)];
+  __shared__ alignas(16) float staging[kFfmaWarps][kRows * kFfmaPitch];
+  __shared__ float patches[kFfmaWarps][kPatchRows * kPatchCols];
   LetNextKernelStartIfSmall();
   int unit = blockIdx.x;
   const Task& task = table.Find(unit);
@@ -20,8 +21,9 @@ __global__ void __launch_bounds__(kFfmaWarps * 32, 3) Ffma(const __grid_constant
     PrefetchToL2(task.a.data +
                  (first.row * task.a.row_stride + min(lane, task.k - 1) * task.a.col_stride) * SizeOf(task.a.type));
     PrefetchColumns(task, tile);
-    for (const int plane : {0, 1}) {
-      const int col = first.col + min(lane, first.cols - 1);
+    for (int i = lane; i < 2 * tile.cols; i += 32) {
+      const int plane = i % 2;
+      const int col = tile.col + i / 2;
       PrefetchToL2(task.packed_b + (int64_t{plane} * task.n + col) * kBlockBytes + SwizzledOffset(col, 0));
     }
   }
@@ -30,8 +32,8 @@ __global__ void __launch_bounds__(kFfmaWarps * 32, 3) Ffma(const __grid_constant
   for (int col = 0; col < tile.cols && first.rows > 0; col += kPatchCols) {
     const Tile at = PatchOf(tile, warp * kRows, col, kRows);
     float sums[kRows];
-    FfmaSums(task, at, staging[warp], sums);
-    const Patch<float> patch{staging[warp]};
+    FfmaSums(task, at, staging[warp], sums, col > 0);
+    const Patch<float> patch{patches[warp]};
 #pragma unroll
     for (int row = 0; row < kRows; ++row) patch(row, lane) = sums[row];
     StorePatch(task, at, patch);

@@ -67,9 +67,11 @@ __device__ __forceinline__ void StageA(const Task& task, const Tile& at, int fir
   });
 }
 
-// Gives lane j the sums of column j of `at`, in order of K, for its first kRows rows. `staging` is overwritten.
+// Gives lane j the sums of column j of `at`, in order of K, for its first kRows rows. A goes through `staging`,
+// unless `a_is_staged` says that it is there from a call for the same rows, with a K of at most kFfmaDepth.
 template <int kRows>
-__device__ __forceinline__ void FfmaSums(const Task& task, const Tile& at, float* staging, float (&sums)[kRows]) {
+__device__ __forceinline__ void FfmaSums(const Task& task, const Tile& at, float* staging, float (&sums)[kRows],
+                                         bool a_is_staged = false) {
   constexpr int kBlockDepth = BlockDepth(DType::kF32);
   const PackedLayout b{DType::kF32, task.n, task.k};
   const ColumnScale column = LaneColumn(task, at);
@@ -89,7 +91,7 @@ __device__ __forceinline__ void FfmaSums(const Task& task, const Tile& at, float
       chunks[chunk][0] = *reinterpret_cast<const uint4*>(from);
       chunks[chunk][1] = *reinterpret_cast<const uint4*>(from + b.plane_bytes());
     }
-    StageA<kRows>(task, at, first, depth, staging);
+    if (!a_is_staged) StageA<kRows>(task, at, first, depth, staging);
 #pragma unroll
     for (int chunk = 0; chunk < kFfmaDepth / 8; ++chunk) {
       if (chunk * 8 >= depth) break;
@@ -97,6 +99,7 @@ __device__ __forceinline__ void FfmaSums(const Task& task, const Tile& at, float
       Unpack(chunks[chunk], column, first + chunk * 8, values);
 #pragma unroll
       for (int i = 0; i < 8; i += 4) {
+        if (chunk * 8 + i >= depth) break;
 #pragma unroll
         for (int row = 0; row < kRows; ++row) {
           const float4 a = *reinterpret_cast<const float4*>(staging + row * kFfmaPitch + chunk * 8 + i);

@@ -14,12 +14,12 @@ case $command in
     tests/e2e/e2e_test --gtest_brief=1 "$@"
     ;;
   sanitize)
-    # These cover every compiled kernel. The tests that are left out only repeat them, or take gigabytes.
-    sanitize() { compute-sanitizer --error-exitcode=1 --tool "$@" --gtest_brief=1; }
-    sanitize memcheck tests/kernels/gpu_test --gtest_filter='-*LargeTest*:*Thousands*:*/ada'
-    sanitize memcheck tests/e2e/e2e_test --gtest_filter='*ConformanceTest*/cuda'
-    for tool in racecheck synccheck; do
-      sanitize "$tool" tests/kernels/gpu_test --gtest_filter='*EveryKernel*:*CopyTest*-*/ada'
+    # Only the kernels of namespace gemmserve::kernels are watched, since the tests' oracle would take most of the time.
+    sanitize() { compute-sanitizer --error-exitcode=1 --kernel-name kns=9gemmserve7kernels --tool "$@" --gtest_brief=1; }
+    sanitize memcheck tests/kernels/gpu_test --gtest_filter='*EveryKernel*:*Random*:*CopyTest*:*TinyF32*-*/ada'
+    sanitize memcheck tests/e2e/e2e_test --gtest_filter='*ConformanceTest*/cuda:*MainJobTest*/cuda'
+    for tool in synccheck racecheck; do
+      sanitize "$tool" tests/kernels/gpu_test --gtest_filter='*EachKernelOnce*-*/ada'
     done
     ;;
   bench) cd "$caller" && exec "$root/bench/tables.sh" "$root" "$@" ;;

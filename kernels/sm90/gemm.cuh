@@ -51,7 +51,7 @@ __device__ __forceinline__ void SumTile(Ring& ring, const WgmmaParams& params, c
                                         float (&sums)[kCount], Meanwhile meanwhile) {
   const int a_offset = row / 64 * 64 * kBlockBytes;
   if constexpr (kType != DType::kF32) {
-    Consume<1>(
+    Consume<kType>(
         ring, params, tile,
         [&](uint32_t block, bool first) {
           cute::warpgroup_arrive();
@@ -68,7 +68,7 @@ __device__ __forceinline__ void SumTile(Ring& ring, const WgmmaParams& params, c
     for (float& sum : sums) sum = 0;
     float high[kCount] = {};
     float cross[kCount] = {};
-    Consume<0>(
+    Consume<kType>(
         ring, params, tile,
         [&](uint32_t block, bool) {
           const uint32_t a = block + a_offset;
@@ -93,7 +93,6 @@ __device__ __forceinline__ void SumTile(Ring& ring, const WgmmaParams& params, c
           Pin(cross);
           AddScaled(cross, scales, 1 / kLowPlaneScale, sums);
           Pin(sums);
-          __syncwarp();  // Every lane has read its scales before the stage is released.
         },
         meanwhile);
   }
@@ -124,7 +123,7 @@ __global__ void __launch_bounds__(kTradesRegisters<kType, kCols> ? 384 : 512, 1)
 
   if (threadIdx.x < ring.stages) {
     ring.full[threadIdx.x].init(2);
-    ring.empty[threadIdx.x].init(consumer_warps * params.cluster);
+    ring.empty[threadIdx.x].init(consumer_warps * (ReleasingLanes(kType) + params.cluster - 1));
     cutlass::arch::fence_barrier_init();
   }
   if (params.cluster == 1) {

@@ -141,27 +141,33 @@ __device__ __forceinline__ void ProduceB(Ring ring, const TaskTable& table, cons
   for (int i = 0; shared && i < ring.stages; ++i, ring.Advance()) ring.empty[ring.stage].wait(ring.phase ^ 1);
 }
 
-// Calls `multiply(block_address, is_first)` and then `meanwhile()` for each block of a tile. `multiply` issues wgmmas,
-// and returns with those of kInFlight blocks, 0 or 1, still running.
-template <int kInFlight, typename Multiply, typename Meanwhile>
+// The lanes of each consumer warp that release a stage to their own producers. For f32 each has read scales from it.
+constexpr int ReleasingLanes(DType type) { return type == DType::kF32 ? 32 : 1; }
+
+// Calls `multiply(block_address, is_first)` and then `meanwhile()` for each block of a tile. `multiply` issues wgmmas.
+// For f32 it waits for them, and otherwise only for those of the block before.
+template <DType kType, typename Multiply, typename Meanwhile>
 __device__ __forceinline__ void Consume(Ring& ring, const WgmmaParams& params, const Tile& tile, Multiply multiply,
                                         Meanwhile meanwhile) {
   const int lane = FreshLane();
   int held = 0;
-  auto release = [&] { ring.empty[held].arrive(lane, lane < params.cluster); };
+  auto release = [&] {
+    if (lane < ReleasingLanes(kType)) ring.empty[held].arrive();
+    ring.empty[held].arrive(blockIdx.x % 2 ^ 1, lane == 0 && params.cluster == 2);
+  };
   int left_in_stage = 0;
   uint32_t address = 0;
   for (int block = 0; block < tile.blocks; ++block) {
     const bool opens_stage = left_in_stage == 0;
     if (opens_stage) {
-      if (kInFlight == 0 && block > 0) release();
+      if (kType == DType::kF32 && block > 0) release();
       ring.full[ring.stage].wait(ring.phase);
       address = cute::cast_smem_ptr_to_uint(ring.stage_data());
       left_in_stage = params.blocks_per_stage;
     }
     multiply(address, block == 0);
     if (opens_stage) {
-      if (kInFlight == 1 && block > 0) release();
+      if (kType != DType::kF32 && block > 0) release();
       held = ring.stage;
       ring.Advance();
     }

@@ -1,5 +1,6 @@
 // Every compiled kernel, on exact integers.
 #include <random>
+#include <ranges>
 #include <set>
 
 #include "kernels/tiles.h"
@@ -53,6 +54,26 @@ TEST_P(TilingsTest, EveryKernelGrouped) {
               {type, 17, 9, 2500}},
              ran);
     RunGroup({{type, 5, 40, 7}, {type, 9, 3, 0}, {.type = type, .m = 80, .n = 5, .k = 16, .d = kOddRows}}, ran);
+    EXPECT_EQ(ran, Compiled(type)) << Name(type);
+  }
+}
+
+// The least work that reaches every kernel, for compute-sanitizer's slower tools.
+TEST_P(TilingsTest, EachKernelOnce) {
+  for (const DType type : kDTypes) {
+    Variants ran;
+    for (const Spec& spec :
+         {Spec{type, 130, 200, 330}, Spec{.type = type, .m = 9, .n = 9, .k = 9, .a = kOddColumns, .beta = 1}}) {
+      const Case one(device_, spec);
+      const kernels::Problem problem = one.problem();
+      const std::vector<kernels::Tiling> tilings = kernels::Tilings(device_, {&problem, 1});
+      for (const kernels::Tiling& tiling : tilings | std::views::reverse) {
+        if (!ran.emplace(tiling.kernel, tiling.variant).second) continue;
+        one.d.Poison();
+        Launch({.steps = {{{problem}, tiling}}});
+        EXPECT_TRUE(one.IsRight()) << Describe(tiling);
+      }
+    }
     EXPECT_EQ(ran, Compiled(type)) << Name(type);
   }
 }

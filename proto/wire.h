@@ -37,6 +37,9 @@ void EncodeLayout(const ConstStack& stack, Order order, v1::Matrix& matrix);
 // A name must be UTF-8 to be sent at all.
 absl::Status CheckName(std::string_view name);
 
+// The most requests in one message of a stream.
+inline constexpr int kMostStreamCalls = 4096;
+
 // Consumes `bytes`.
 absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::MessageLite& message);
 grpc::ByteBuffer Serialize(const google::protobuf::MessageLite& message);

@@ -112,6 +112,11 @@ int Main(int argc, char** argv) {
                  "Host memory for the requests in progress. A message may have a quarter.")
       ->envname("GEMMSERVE_STAGING_MIB")
       ->transform(CLI::Range(64, 1 << 20));
+  app.add_option_function<int64_t>(
+         "--weights-mib", [&flags](int64_t mib) { flags.server.weight_budget_bytes = mib << 20; },
+         "Device memory for stored weights. The default is 80% of a GPU's free memory, or half of the host's.")
+      ->envname("GEMMSERVE_WEIGHTS_MIB")
+      ->check(CLI::Range(1, 1 << 30));
   app.add_flag("--shared-memory", flags.server.shared_memory,
                "Let clients on this host pass matrices in shared memory.")
       ->envname("GEMMSERVE_SHARED_MEMORY");

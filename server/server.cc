@@ -40,6 +40,7 @@ class RunningServer final : public Server {
   RunningServer(const ServerOptions& options, Engine& engine, std::unique_ptr<Store> store)
       : store_(std::move(store)),
         backend_(engine, *store_, options.shared_memory,
+                 options.weight_budget_bytes.value_or(engine.info().weight_budget_bytes),
                  [this, notify = options.device_lost](const absl::Status& status) {
                    if (lost_.exchange(true)) return;
                    StopAccepting();

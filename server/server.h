@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -16,6 +17,7 @@ struct ServerOptions {
   std::string listen = "127.0.0.1:50051";  // Port 0 takes any that is free.
   std::string metrics_listen = "127.0.0.1:9464";
   std::filesystem::path store;
+  std::optional<int64_t> weight_budget_bytes;  // The default is the engine's.
   bool allow_unauthenticated = false;
   bool shared_memory = false;
   // Called once, from any thread, when the device is lost and health has been turned off. It must not stop the server

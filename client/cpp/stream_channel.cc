@@ -1,5 +1,6 @@
 #include "client/cpp/stream_channel.h"
 
+#include <algorithm>
 #include <deque>
 #include <utility>
 #include <vector>
@@ -118,7 +119,7 @@ StreamChannel::~StreamChannel() {
 }
 
 void StreamChannel::Submit(v1::StreamCall call, Done done) {
-  const size_t bytes = call.ByteSizeLong() + 1;
+  const size_t bytes = std::max(call.ByteSizeLong(), kMessageBytes / wire::kMostStreamCalls);
   absl::ReleasableMutexLock lock(mutex_);
   if (reactor_ == nullptr) {
     reactor_ = new Reactor(*this);

@@ -1,6 +1,7 @@
 #include "server/engine/cpu_engine.h"
 
 #include <cblas.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -43,7 +44,6 @@ class CpuWeights : public Weights {
     return weights;
   }
 
-  int64_t bytes() const override { return memory_.bytes(); }
   ConstView operator[](int64_t index) const { return stack_[index]; }
 
  private:
@@ -124,6 +124,10 @@ class CpuEngine : public Engine {
   int64_t MemoryInUse() const override { return 0; }
   absl::StatusOr<std::shared_ptr<void>> Pin(std::span<std::byte> /*memory*/) override { return nullptr; }
 
+  int64_t WeightBytes(const ConstStack& b, DType type) const override {
+    return b.count * b.first.rows * b.first.cols * SizeOf(SumType(type));
+  }
+
   absl::StatusOr<std::unique_ptr<Weights>> Load(const ConstStack& b, DType type, ByteSource source,
                                                 std::span<std::byte> /*buffer*/) override {
     ABSL_ASSIGN_OR_RETURN(const Array raw, Array::Allocate(b.first.type, {b.span_bytes() / SizeOf(b.first.type)}));
@@ -145,6 +149,7 @@ class CpuEngine : public Engine {
   EngineInfo info_{.device = "cpu",
                    .device_name = absl::StrCat(openblas_get_num_threads(), " threads, ", openblas_get_corename()),
                    .kernels = "openblas",
+                   .weight_budget_bytes = sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE),
                    .lanes = 2};
   Array staging_;
 };

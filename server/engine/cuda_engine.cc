@@ -64,6 +64,8 @@ class CudaEngine : public Engine {
       lanes_.push_back(std::move(made));
       ABSL_RETURN_IF_ERROR(Warm(lane));
     }
+    // The rest is for held and inline operands, and for the gaps between allocations.
+    info_.weight_budget_bytes = (info_.memory_bytes - MemoryInUse()) / 5 * 4;
     return absl::OkStatus();
   }
 
@@ -87,6 +89,10 @@ class CudaEngine : public Engine {
     });
   }
 
+  int64_t WeightBytes(const ConstStack& b, DType type) const override {
+    return b.count * kernels::Packing{b.first, type}.layout().bytes();
+  }
+
   absl::StatusOr<std::unique_ptr<Weights>> Load(const ConstStack& b, DType type, ByteSource source,
                                                 std::span<std::byte> buffer) override {
     ABSL_RETURN_IF_ERROR(UseDevice());
@@ -94,8 +100,7 @@ class CudaEngine : public Engine {
     const absl::Cleanup finish_with_buffer = [&] { cudaStreamSynchronize(stream.get()); };
     auto weights = std::make_unique<CudaWeights>();
     weights->layout = kernels::Packing{b.first, type}.layout();
-    weights->count = b.count;
-    ABSL_ASSIGN_OR_RETURN(weights->memory, kernels::Allocate(weights->bytes(), stream.get()));
+    ABSL_ASSIGN_OR_RETURN(weights->memory, kernels::Allocate(WeightBytes(b, type), stream.get()));
     ABSL_ASSIGN_OR_RETURN(const kernels::DeviceMemory raw, kernels::Allocate(b.span_bytes(), stream.get()));
     ABSL_RETURN_IF_ERROR(Upload(source, buffer, raw.get(), b.span_bytes(), stream.get()));
 

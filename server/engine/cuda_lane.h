@@ -19,9 +19,7 @@ namespace gemmserve {
 struct CudaWeights : Weights {
   kernels::DeviceMemory memory;
   kernels::PackedLayout layout{};
-  int64_t count = 0;
 
-  int64_t bytes() const override { return count * layout.bytes(); }
   std::byte* At(int64_t index) const { return memory.get() + index * layout.bytes(); }
 };
 

@@ -19,7 +19,6 @@ namespace gemmserve {
 class Weights {
  public:
   virtual ~Weights() = default;
-  virtual int64_t bytes() const = 0;
 };
 
 // Some rows of a request, in staging or pinned memory. Without C, `c` has no data.
@@ -58,9 +57,10 @@ struct EngineInfo {
   std::string device;  // "cpu" or "cuda:N".
   std::string device_name;
   std::string kernels;
-  int64_t memory_bytes = 0;  // 0 for the CPU.
-  int lanes = 1;             // How many batches can run at once.
-  bool is_quick = false;     // A small batch takes microseconds.
+  int64_t memory_bytes = 0;         // 0 for the CPU.
+  int64_t weight_budget_bytes = 0;  // How much of its memory stored weights can safely take.
+  int lanes = 1;                    // How many batches can run at once.
+  bool is_quick = false;            // A small batch takes microseconds.
 };
 
 // Fills its argument with the next bytes of a sequence.
@@ -82,6 +82,9 @@ class Engine {
   // Lets products use `memory` as they use staging memory, until the result dies. Null if the engine would fault on
   // memory whose file is truncated under it, and so must be given copies.
   virtual absl::StatusOr<std::shared_ptr<void>> Pin(std::span<std::byte> memory) = 0;
+
+  // The memory that Load's result takes.
+  virtual int64_t WeightBytes(const ConstStack& b, DType type) const = 0;
 
   // Prepares the matrices that `b` describes for products in `type`. Their b.span_bytes() bytes come from `source`,
   // through `buffer`, which is staging memory. Blocks, but holds up no lane.

@@ -1,7 +1,5 @@
 #include "server/metrics/metrics.h"
 
-#include <prometheus/metric_family.h>
-
 #include <algorithm>
 
 namespace gemmserve {
@@ -84,8 +82,8 @@ Metrics::Metrics(const EngineInfo& engine, const std::string& version) {
 }
 
 void Metrics::Watch(const std::string& name, const std::string& help, std::function<int64_t()> read) {
-  watched_.emplace_back(&prometheus::BuildGauge().Name("gemmserve_" + name).Help(help).Register(registry_).Add({}),
-                        std::move(read));
+  const auto type = name.ends_with("_total") ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge;
+  watched_.emplace_back(prometheus::MetricFamily{"gemmserve_" + name, help, type, {{}}}, std::move(read));
 }
 
 void Metrics::CountRequest(Method method, absl::StatusCode code) {
@@ -130,8 +128,12 @@ void Metrics::ObserveBatch(const BatchReport& batch) {
 }
 
 std::vector<prometheus::MetricFamily> Metrics::Collect() const {
-  for (const auto& [gauge, read] : watched_) gauge->Set(static_cast<double>(read()));
-  return registry_.Collect();
+  std::vector<prometheus::MetricFamily> families = registry_.Collect();
+  for (const auto& [family, read] : watched_) {
+    prometheus::ClientMetric& metric = families.emplace_back(family).metric.front();
+    metric.counter.value = metric.gauge.value = static_cast<double>(read());
+  }
+  return families;
 }
 
 }  // namespace gemmserve

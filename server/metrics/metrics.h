@@ -5,6 +5,7 @@
 #include <prometheus/counter.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
+#include <prometheus/metric_family.h>
 #include <prometheus/registry.h>
 
 #include <array>
@@ -41,7 +42,8 @@ class Metrics : public prometheus::Collectable {
  public:
   Metrics(const EngineInfo& engine, const std::string& version);
 
-  // A gauge that is read at each scrape. Not to be called once scrapes have begun.
+  // A value that is read at each scrape: a counter if its name ends in "_total", and otherwise a gauge. Not to be
+  // called once scrapes have begun.
   void Watch(const std::string& name, const std::string& help, std::function<int64_t()> read);
 
   void CountRequest(Method method, absl::StatusCode code);
@@ -66,7 +68,7 @@ class Metrics : public prometheus::Collectable {
   std::array<prometheus::Counter*, kDTypes.size()> flops_{};
   prometheus::Counter* bytes_in_;
   prometheus::Counter* bytes_out_;
-  std::vector<std::pair<prometheus::Gauge*, std::function<int64_t()>>> watched_;
+  std::vector<std::pair<prometheus::MetricFamily, std::function<int64_t()>>> watched_;
 };
 
 }  // namespace gemmserve

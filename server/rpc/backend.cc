@@ -16,7 +16,8 @@ size_t LoaderBytes(Engine& engine) {
 
 }  // namespace
 
-Backend::Backend(Engine& engine, Store& store, bool shares_memory, std::function<void(const absl::Status&)> device_lost)
+Backend::Backend(Engine& engine, Store& store, bool shares_memory, int64_t weight_budget_bytes,
+                 std::function<void(const absl::Status&)> device_lost)
     : engine(engine),
       store(store),
       shares_memory(shares_memory),
@@ -24,7 +25,7 @@ Backend::Backend(Engine& engine, Store& store, bool shares_memory, std::function
       metrics(std::make_shared<Metrics>(engine.info(), std::string(kVersion))),
       staging(engine.staging().subspan(LoaderBytes(engine))),
       scheduler(engine, [this](const BatchReport& batch) { metrics->ObserveBatch(batch); }),
-      weights(engine, engine.staging().first(LoaderBytes(engine))) {
+      weights(engine, engine.staging().first(LoaderBytes(engine)), weight_budget_bytes) {
   metrics->Watch("queue_depth", "Admitted requests with rows that no batch has taken.",
                  [this] { return scheduler.waiting(); });
   metrics->Watch("staging_used_bytes", "Staging memory, pinned on a GPU, that requests and replies hold.",
@@ -32,6 +33,14 @@ Backend::Backend(Engine& engine, Store& store, bool shares_memory, std::function
   metrics->Watch("staging_capacity_bytes", "Staging memory for requests and replies.",
                  [this] { return staging.capacity(); });
   metrics->Watch("weights_resident_bytes", "Stored weights on the device.", [this] { return weights.bytes(); });
+  metrics->Watch("weights_budget_bytes", "The most that they may take.", [this] { return weights.budget_bytes(); });
+  const WeightCache::Counts* counts = &weights.counts();
+  metrics->Watch("weight_hits_total", "Requests that found their weights on the device.",
+                 [counts] { return counts->hits.load(); });
+  metrics->Watch("weight_loads_total", "Stored tensors that were loaded onto the device.",
+                 [counts] { return counts->loads.load(); });
+  metrics->Watch("weight_evictions_total", "Stored tensors that made room for others.",
+                 [counts] { return counts->evictions.load(); });
   metrics->Watch("gpu_memory_used_bytes", "GPU memory in use by all processes.",
                  [this] { return this->engine.MemoryInUse(); });
   metrics->Watch("gpu_memory_capacity_bytes", "GPU memory.", [this] { return this->engine.info().memory_bytes; });

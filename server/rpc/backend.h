@@ -30,7 +30,8 @@ struct HeldOperand {
 // Members are in the order in which they depend on each other.
 struct Backend {
   // `device_lost` may be called many times, from any thread.
-  Backend(Engine& engine, Store& store, bool shares_memory, std::function<void(const absl::Status&)> device_lost);
+  Backend(Engine& engine, Store& store, bool shares_memory, int64_t weight_budget_bytes,
+          std::function<void(const absl::Status&)> device_lost);
 
   // A quarter of the staging memory, so that the largest request and its result are admitted beside others.
   int64_t max_message_bytes() const;

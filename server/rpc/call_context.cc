@@ -1,6 +1,7 @@
 #include "server/rpc/call_context.h"
 
 #include <arpa/inet.h>
+#include <grpcpp/support/proto_buffer_reader.h>
 
 #include <string>
 
@@ -9,9 +10,48 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/wire_format_lite.h"
 #include "proto/errors.h"
+#include "proto/wire.h"
 
 namespace gemmserve {
+namespace {
+
+namespace pb = google::protobuf;
+
+constexpr int64_t kMostFields = 1 << 19;
+
+// Counts up to just past the limit. It stops quietly at damage, which the parser reports.
+void CountFields(pb::io::CodedInputStream& input, const pb::Descriptor& type, int64_t& count) {
+  using Format = pb::internal::WireFormatLite;
+  for (uint32_t tag = 0; count <= kMostFields && (tag = input.ReadTag()) != 0; ++count) {
+    const pb::FieldDescriptor* field = type.FindFieldByNumber(Format::GetTagFieldNumber(tag));
+    const Format::WireType encoding = Format::GetTagWireType(tag);
+    if (field != nullptr && field->message_type() != nullptr && encoding == Format::WIRETYPE_LENGTH_DELIMITED) {
+      const pb::io::CodedInputStream::Limit limit = input.ReadLengthAndPushLimit();
+      CountFields(input, *field->message_type(), count);
+      input.PopLimit(limit);
+    } else if (encoding != Format::WIRETYPE_START_GROUP && encoding != Format::WIRETYPE_END_GROUP &&
+               !Format::SkipField(&input, tag)) {
+      return;
+    }
+  }
+}
+
+}  // namespace
+
+absl::Status ParseRequest(grpc::ByteBuffer& bytes, pb::Message& message) {
+  int64_t count = 0;
+  if (bytes.Length() > 2 * kMostFields) {
+    grpc::ProtoBufferReader reader(&bytes);
+    pb::io::CodedInputStream input(&reader);
+    CountFields(input, *message.GetDescriptor(), count);
+  }
+  if (count <= kMostFields) return wire::Parse(bytes, message);
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the message has more than ", kMostFields, " fields, which is the limit"));
+}
 
 ClientId ClientOf(const grpc::ServerContextBase& context) { return absl::HashOf(context.peer()); }
 

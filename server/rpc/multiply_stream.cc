@@ -89,7 +89,12 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
   void OnReadDone(bool ok) override {
     google::protobuf::Arena arena;
     auto& message = *google::protobuf::Arena::Create<v1::MultiplyStreamRequest>(&arena);
-    const absl::Status parsed = ok ? wire::Parse(incoming_, message) : absl::OkStatus();
+    absl::Status parsed = ok ? ParseRequest(incoming_, message) : absl::OkStatus();
+    if (message.calls_size() > wire::kMostStreamCalls) {
+      parsed.Update(wire::InvalidField(
+          "calls", absl::StrCat("has ", message.calls_size(), " entries, and the limit is ", wire::kMostStreamCalls),
+          absl::StatusCode::kResourceExhausted));
+    }
     if (!ok || !parsed.ok()) {
       Update([&] {
         status_ = parsed;

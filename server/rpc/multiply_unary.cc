@@ -44,7 +44,7 @@ class UnaryWorker::Call final : public Multiplication {
     deadline = DeadlineOf(context_);
     pass_ = worker_.backend_.gate.Enter();
     v1::MultiplyRequest request;
-    if (absl::Status status = pass_ ? wire::Parse(bytes_, request) : StoppingError(); status.ok()) {
+    if (absl::Status status = pass_ ? ParseRequest(bytes_, request) : StoppingError(); status.ok()) {
       Start({{{this, &request}}});
     } else {
       Finish(std::move(status));

@@ -166,6 +166,16 @@ TEST_F(RefusalTest, DamagedBytesNeverStopTheServer) {
   EXPECT_THAT(client_->CheckHealth(), IsOk());
 }
 
+TEST_F(RefusalTest, MillionsOfTinyFieldsAreRefusedBeforeTheyAreParsed) {
+  raw_.emplace(MakeChannel(server_->address()));
+  // Empty layers, and unknown numbers within an unknown group.
+  for (const auto& [start, field] : {std::pair("", std::string("\x1a\0", 2)), {"\x7b", "\x78\x01"}}) {
+    std::string bytes = start;
+    while (bytes.size() < 8 << 20) bytes += field;
+    EXPECT_THAT(CallRaw({bytes}), Fails(kResourceExhausted, "fields, which is the limit"));
+  }
+}
+
 TEST_F(RefusalTest, OnlyLoopbackIsOpenByDefault) {
   for (const char* address :
        {"0.0.0.0:1", "[::]:1", ":1", "1", "192.0.2.1:1", "localhost.example.com:1", "127.0.0.1.example.com:1"}) {

@@ -33,6 +33,7 @@ class ControlledEngine final : public Engine {
   const EngineInfo& info() const override { return info_; }
   std::span<std::byte> staging() override { return real_->staging(); }
   int64_t MemoryInUse() const override { return real_->MemoryInUse(); }
+  int64_t WeightBytes(const ConstStack& b, DType type) const override { return real_->WeightBytes(b, type); }
   absl::StatusOr<std::shared_ptr<void>> Pin(std::span<std::byte> memory) override { return real_->Pin(memory); }
   absl::StatusOr<std::unique_ptr<Weights>> Load(const ConstStack& b, DType type, ByteSource source,
                                                 std::span<std::byte> buffer) override;

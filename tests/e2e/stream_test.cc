@@ -47,6 +47,14 @@ TEST_F(StreamTest, ABadOrLateRequestFailsAloneAndTheRestComeAfterTheHalfClose) {
                        {0, kOk}, {1, kNotFound}, {2, kInvalidArgument}, {3, kDeadlineExceeded}, {4, kOk}}));
 }
 
+TEST_F(StreamTest, AMessageOfTooManyRequestsEndsTheStream) {
+  const auto stream = stub_->MultiplyStream(&context_);
+  v1::MultiplyStreamRequest message;
+  for (int i = 0; i <= wire::kMostStreamCalls; ++i) message.add_calls();
+  stream->Write(message);
+  EXPECT_THAT(wire::FromGrpc(stream->Finish()), Fails(kResourceExhausted, "the limit is 4096"));
+}
+
 TEST_F(StreamTest, TheServerStopsReadingWhileResultsAreUnfinished) {
   constexpr int kMessages = 12;
   constexpr int kEach = 1024;

@@ -70,6 +70,54 @@ TEST_P(WeightsTest, EachReplyMatchesTheOneVersionThatItNames) {
 
 INSTANTIATE_FOR_EACH_ENGINE(WeightsTest);
 
+// Each weight takes a little over 16 KiB on any engine, and twice that while it loads. Four fit, with one loading.
+class BudgetTest : public OnEachEngine {
+ protected:
+  BudgetTest() { options_.weight_budget_bytes = 5 * 17408; }
+
+  void Store(int count) {
+    for (int i = 0; i < count; ++i) ASSERT_THAT(client_->Put(absl::StrCat(i), Constant({64, 64}, i)), IsOk());
+  }
+  void Use(int weight) {
+    EXPECT_THAT(ValuesOf(ResultOf(Call(RequestOf(Constant({1, 64}, 1), absl::StrCat(weight))).value())),
+                ::testing::Each(64 * weight));
+  }
+};
+
+TEST_P(BudgetTest, TheLeastRecentlyUsedMakesRoom) {
+  Store(5);
+  for (const int weight : {0, 1, 2, 3, 0, 4, 0, 2, 3}) Use(weight);
+  EXPECT_EQ(Metric("weight_hits_total"), 4);
+  EXPECT_EQ(Metric("weight_loads_total"), 5);
+  EXPECT_EQ(Metric("weight_evictions_total"), 1);
+  Use(1);
+  EXPECT_EQ(Metric("weight_loads_total"), 6);
+}
+
+TEST_P(BudgetTest, TenTimesMoreWeightsThanFitAreAllServed) {
+  Store(50);
+  std::vector<std::jthread> threads;
+  for (int first = 0; first < 12; ++first) {
+    threads.emplace_back([this, first] {
+      for (int i = 0; i < 100; ++i) Use((first * 5 + i * i) % 50);
+    });
+  }
+  threads.clear();
+  EXPECT_GT(Metric("weight_evictions_total"), 0);
+  EXPECT_LE(Metric("weights_resident_bytes"), Metric("weights_budget_bytes"));
+}
+
+TEST_P(BudgetTest, WeightsThatCanNeverFitEvictNothing) {
+  Store(1);
+  Use(0);
+  ASSERT_THAT(client_->Put("large", Constant({64, 400}, 1)), IsOk());
+  EXPECT_THAT(Call(RequestOf(Constant({1, 64}, 1), "large")),
+              Fails(kResourceExhausted, "may take 87040 (--weights-mib)"));
+  EXPECT_EQ(Metric("weight_evictions_total"), 0);
+}
+
+INSTANTIATE_FOR_EACH_ENGINE(BudgetTest);
+
 class StoreCallsTest : public Served {
   void SetUp() override { Start(); }
 };

@@ -9,10 +9,6 @@
 namespace gemmserve::testing {
 namespace {
 
-struct NoWeights : Weights {
-  int64_t bytes() const override { return 0; }
-};
-
 // A row costs about 4 KiB.
 struct TestJob : Job {
   bool IsCancelled() const override { return cancelled; }
@@ -48,7 +44,7 @@ class BatcherTest : public ::testing::Test {
   }
 
   const absl::Time now_ = absl::FromUnixSeconds(100);
-  std::shared_ptr<const Weights> weights_ = std::make_shared<NoWeights>();
+  std::shared_ptr<const Weights> weights_ = std::make_shared<Weights>();
   std::deque<TestJob> jobs_;
   std::vector<Ending> endings_;
   Batcher batcher_{{.batch_cost = 512 << 10, .small_job_cost = 64 << 10, .batch_pieces = 50}};
@@ -153,7 +149,7 @@ TEST_F(BatcherTest, AFailedJobStopsButEndsOnlyWhenNoPieceIsOut) {
 TEST_F(BatcherTest, OnlyRowsThatShareALayerAreStacked) {
   Add(2);
   Add(1).alpha = 2;
-  Add(1).weights = std::make_shared<NoWeights>();
+  Add(1).weights = std::make_shared<Weights>();
   Add(1).first_weight = 1;
   Add(1).d.first.type = DType::kF32;
   Add(4).a = {{Layout::Of(DType::kF16, 4, 1024, Order::kColumnMajor)}};

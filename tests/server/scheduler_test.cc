@@ -19,6 +19,7 @@ class FakeEngine : public Engine {
   const EngineInfo& info() const override { return info_; }
   std::span<std::byte> staging() override { return {}; }
   int64_t MemoryInUse() const override { return 0; }
+  int64_t WeightBytes(const ConstStack& /*b*/, DType /*type*/) const override { return 0; }
   absl::StatusOr<std::shared_ptr<void>> Pin(std::span<std::byte> /*memory*/) override { return nullptr; }
   absl::StatusOr<std::unique_ptr<Weights>> Load(const ConstStack& /*b*/, DType /*type*/, ByteSource /*source*/,
                                                 std::span<std::byte> /*buffer*/) override {

@@ -97,17 +97,21 @@ absl::Status CheckName(std::string_view name) {
   return absl::InvalidArgumentError(absl::StrCat("the name \"", absl::CHexEscape(name), "\" is not UTF-8"));
 }
 
-using Traits = grpc::SerializationTraits<google::protobuf::MessageLite>;
-
 absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::MessageLite& message) {
-  if (Traits::Deserialize(&bytes, &message).ok()) return absl::OkStatus();
+  if (grpc::SerializationTraits<google::protobuf::MessageLite>::Deserialize(&bytes, &message).ok())
+    return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("the message is not a valid ", message.GetTypeName()));
 }
 
 grpc::ByteBuffer Serialize(const google::protobuf::MessageLite& message) {
+  // gRPC's own choice is a block of up to 1 MiB, although payloads are referred to and never go into it.
+  constexpr int kBlockBytes = 1024;
   grpc::ByteBuffer bytes;
-  bool owned = false;
-  Traits::Serialize(message, &bytes, &owned);  // Fails only above 2 GiB.
+  grpc::ProtoBufferWriter writer(&bytes, kBlockBytes, static_cast<int>(message.ByteSizeLong()));
+  if (message.GetCachedSize() > 0) {
+    google::protobuf::io::CodedOutputStream output(&writer);
+    message.SerializeWithCachedSizes(&output);
+  }
   return bytes;
 }
 

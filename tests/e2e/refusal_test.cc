@@ -168,8 +168,8 @@ TEST_F(RefusalTest, DamagedBytesNeverStopTheServer) {
 
 TEST_F(RefusalTest, MillionsOfTinyFieldsAreRefusedBeforeTheyAreParsed) {
   raw_.emplace(MakeChannel(server_->address()));
-  // Empty layers, and unknown numbers within an unknown group.
-  for (const auto& [start, field] : {std::pair("", std::string("\x1a\0", 2)), {"\x7b", "\x78\x01"}}) {
+  // Empty layers, and unknown numbers (tag 0x78) within an unknown group (tag 0x7b).
+  for (const auto& [start, field] : {std::pair("", std::string("\x1a\0", 2)), {"{", "x\x01"}}) {
     std::string bytes = start;
     while (bytes.size() < 8 << 20) bytes += field;
     EXPECT_THAT(CallRaw({bytes}), Fails(kResourceExhausted, "fields, which is the limit"));

@@ -14,10 +14,10 @@
 namespace gemmserve::kernels::sm80 {
 
 template <DType kType, int kVariant>
+// NOLINTNEXTLINE(google-readability-casting,modernize-avoid-c-style-cast): clang takes kType for a cast.
 inline constexpr MmaTile kTileOf = MmaTiles(kType)[kVariant];
 
 template <DType kType, typename Math, int kVariant, int kCapacity>
-// NOLINTNEXTLINE(*-cast*): within the macro.
 __global__ void __launch_bounds__(kTileOf<kType, kVariant>.warps() * 32, 1)
     Gemm(const __grid_constant__ Table<Task, kCapacity> table) {
   constexpr MmaTile kTile = kTileOf<kType, kVariant>;

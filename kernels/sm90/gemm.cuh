@@ -101,10 +101,10 @@ __device__ __forceinline__ void SumTile(Ring& ring, const WgmmaParams& params, c
 // Wide tiles move registers from the producers to the consumers. Narrow ones keep to 128 for each thread instead, so
 // that two thread blocks of one consumer fit an SM.
 template <DType kType, int kCols>
+// NOLINTNEXTLINE(google-readability-casting,modernize-avoid-c-style-cast): clang takes kType for a cast.
 inline constexpr bool kTradesRegisters = !WgmmaIsLight(kType, kCols);
 
 template <DType kType, int kCols, int kCapacity>
-// NOLINTNEXTLINE(*-cast*): within the macro.
 __global__ void __launch_bounds__(kTradesRegisters<kType, kCols> ? 384 : 512, 1)
     Gemm(const __grid_constant__ Table<Task, kCapacity> table, const __grid_constant__ WgmmaParams params) {
   // The barriers, then the stages, then each consumer warp's staging.

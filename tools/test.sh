@@ -2,14 +2,13 @@
 # Runs the tests, and counts them. Called by `./run test`.
 set -euo pipefail
 
-logs=$(bazel info bazel-testlogs 2>/dev/null)
-[[ ! -d $logs ]] || find "$logs" -name test.xml -delete
+started=$(mktemp)
+trap 'rm "$started"' EXIT
 status=0
 bazel test --keep_going "${@:-//...}" || status=$?
 
-mkdir -p "$logs"
 count() {
-  find "$logs" -name test.xml -exec cat {} + | grep -cE "$1" || true
+  find bazel-testlogs/ -name test.xml -newer "$started" -exec cat {} + | grep -cE "$1" || true
 }
 all=$(count '<testcase ')
 skipped=$(count '<testcase .* result="skipped"')

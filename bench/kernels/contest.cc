@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <numeric>
+#include <regex>
 
 #include "absl/log/check.h"
 #include "absl/strings/str_format.h"
@@ -151,6 +152,17 @@ std::string Work::Describe() const {
       rows.size() == 1 ? absl::StrFormat("%d", most) : absl::StrFormat("%d of %d-%d", rows.size(), least, most);
   return absl::StrFormat("%s x %d x %d %s%s%s %c%c%c", m, n, k, Name(type), output == type ? "" : " to ",
                          output == type ? "" : Name(output), letter(a), letter(b), letter(d));
+}
+
+std::optional<Work> Work::Parse(const std::string& text) {
+  std::smatch parts;
+  if (!std::regex_match(text, parts, std::regex(R"((\d{1,9}) x (\d{1,9}) x (\d{1,9}) (\w+) ([rc])([rc])([rc]))")))
+    return {};
+  const auto* type = std::ranges::find(kDTypes, parts[4].str(), Name);
+  if (type == kDTypes.end()) return {};
+  auto order = [&](int part) { return parts[part] == "r" ? Order::kRowMajor : Order::kColumnMajor; };
+  return Work{*type,   {std::stol(parts[1])}, std::stol(parts[2]), std::stol(parts[3]), *type, order(5), order(6),
+              order(7)};
 }
 
 double Work::flops() const { return 2 * std::accumulate(rows.begin(), rows.end(), 0.0) * static_cast<double>(n * k); }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,7 +21,9 @@ struct Work {
   Order b = Order::kRowMajor;
   Order d = Order::kRowMajor;
 
+  // Such as "81 x 6149 x 1 f16 rrc". Parse reads that form, for one product whose result has its type.
   std::string Describe() const;
+  static std::optional<Work> Parse(const std::string& text);
   double flops() const;
 };
 

@@ -92,7 +92,8 @@ int Main(int argc, char** argv) {
   int random_shapes = 200;
   bool sweep = false;
   bool sm80 = false;
-  app.add_option("rows", only, "The rows to run, such as K1 K5. The default is all.");
+  app.add_option("rows", only,
+                 R"(The rows to run, such as K1 K5, or work such as "81 x 64 x 9 f16 rrc". The default is all.)");
   app.add_option("--seed", seed, "Draws the shapes of K7 and K9. The default is a new one.");
   app.add_option("--shapes", random_shapes, "How many shapes K9 has.")->capture_default_str();
   app.add_flag("--sm80", sm80, "Use the kernels for Ampere in every row.");
@@ -108,8 +109,13 @@ int Main(int argc, char** argv) {
     absl::PrintF("|---|---|--:|--:|--:|--:|---|---|\n");
   }
   std::vector<std::pair<Row, Outcome>> random_results;
-  for (const Row& row : Rows(random_shapes, random)) {
-    if (!only.empty() && std::ranges::find(only, row.name) == only.end()) continue;
+  std::vector<Row> rows = Rows(random_shapes, random);
+  std::erase_if(rows, [&](const Row& row) { return !only.empty() && std::ranges::find(only, row.name) == only.end(); });
+  for (const std::string& text : only) {
+    if (const std::optional<Work> work = Work::Parse(text)) rows.push_back({"", *work});
+  }
+  if (rows.empty()) LOG(QFATAL) << "no such rows";
+  for (const Row& row : rows) {
     const kernels::Device device = sm80 || row.sm80 ? opened->AsAmpere() : *opened;
     if (sweep) {
       SweepTilings(device, timer, row.work);

@@ -18,6 +18,8 @@ v1::DataType Encode(DType type) { return static_cast<v1::DataType>(v1::DATA_TYPE
 
 v1::Order Encode(Order order) { return order == Order::kRowMajor ? v1::ORDER_ROW_MAJOR : v1::ORDER_COLUMN_MAJOR; }
 
+v1::Activation Encode(Activation activation) { return static_cast<v1::Activation>(activation); }
+
 absl::StatusOr<DType> Decode(v1::DataType type, std::string_view field) {
   if (type >= v1::DATA_TYPE_F16 && type <= v1::DATA_TYPE_F64) return static_cast<DType>(type - v1::DATA_TYPE_F16);
   return InvalidField(field, absl::StrCat("is ", type, ", which is not F16, BF16, F32 or F64"));
@@ -26,6 +28,11 @@ absl::StatusOr<DType> Decode(v1::DataType type, std::string_view field) {
 absl::StatusOr<Order> Decode(v1::Order order, std::string_view field) {
   if (!v1::Order_IsValid(order)) return InvalidField(field, absl::StrCat("is ", order, ", which is not an order"));
   return order == v1::ORDER_COLUMN_MAJOR ? Order::kColumnMajor : Order::kRowMajor;
+}
+
+absl::StatusOr<Activation> Decode(v1::Activation activation, std::string_view field) {
+  if (v1::Activation_IsValid(activation)) return static_cast<Activation>(activation);
+  return InvalidField(field, absl::StrCat("is ", activation, ", which is not an activation"));
 }
 
 std::optional<ConstStack> PaddedStack(DType type, int64_t rows, int64_t cols, Order order, int64_t leading_dimension,

@@ -13,14 +13,17 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "gemmserve/v1/gemm.grpc.pb.h"
+#include "tensor/activation.h"
 #include "tensor/matrix.h"
 
 namespace gemmserve::wire {
 
 v1::DataType Encode(DType type);
 v1::Order Encode(Order order);
+v1::Activation Encode(Activation activation);
 absl::StatusOr<DType> Decode(v1::DataType type, std::string_view field);
 absl::StatusOr<Order> Decode(v1::Order order, std::string_view field);
+absl::StatusOr<Activation> Decode(v1::Activation activation, std::string_view field);
 
 // The layout that `matrix` states, without data. Its span_bytes() does not overflow. `field` is its path.
 absl::StatusOr<ConstStack> DecodeLayout(const v1::Matrix& matrix, std::string_view field);

@@ -3,6 +3,7 @@ package(default_visibility = ["//visibility:public"])
 cc_library(
     name = "matrix",
     hdrs = [
+        "activation.h",
         "dtype.h",
         "matrix.h",
     ],
@@ -70,6 +71,13 @@ cc_library(
         ":convert",
         ":safetensors",
     ],
+)
+
+cc_library(
+    name = "model",
+    srcs = ["model.cc"],
+    hdrs = ["model.h"],
+    deps = [":safetensors"],
 )
 
 cc_library(

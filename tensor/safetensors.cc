@@ -15,6 +15,8 @@ namespace {
 
 using Json = nlohmann::json;
 
+constexpr std::string_view kMetadataKey = "__metadata__";
+
 absl::Status Damaged(const auto&... parts) { return absl::FailedPreconditionError(absl::StrCat(parts...)); }
 
 std::optional<Shape> ParseSizes(const Json& object, const char* key) {
@@ -82,8 +84,14 @@ absl::StatusOr<SafetensorsHeader> SafetensorsHeader::Read(const File& file) {
   const int64_t data_offset = int64_t{sizeof length} + length;
   SafetensorsHeader header;
   for (const auto& [name, description] : json.items()) {
-    if (name == "__metadata__") continue;
-    ABSL_ASSIGN_OR_RETURN(header.tensors_.emplace_back(), ParseEntry(name, description, data_offset));
+    if (name != kMetadataKey) {
+      ABSL_ASSIGN_OR_RETURN(header.tensors_.emplace_back(), ParseEntry(name, description, data_offset));
+    } else if (description.is_object()) {
+      // The format allows only strings, but some writers put more there.
+      for (const auto& [key, value] : description.items()) {
+        header.metadata_[key] = value.is_string() ? value.get<std::string>() : "";
+      }
+    }
   }
   ABSL_RETURN_IF_ERROR(CheckCoverage(header.tensors_, data_offset, status.st_size));
   return header;
@@ -118,8 +126,9 @@ absl::StatusOr<DType> TypeOfSafetensorsName(std::string_view type) {
       absl::StrCat("the tensor's type is ", Quote(type), "; only F16, BF16, F32 and F64 can be multiplied"));
 }
 
-std::string EncodeSafetensorsHeader(std::span<const TensorEntry> tensors) {
+std::string EncodeSafetensorsHeader(std::span<const TensorEntry> tensors, const Metadata& metadata) {
   Json json = Json::object();
+  if (!metadata.empty()) json[kMetadataKey] = metadata;
   int64_t offset = 0;
   for (const TensorEntry& tensor : tensors) {
     json[tensor.name] = {

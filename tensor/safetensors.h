@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -25,6 +27,8 @@ struct TensorEntry {
   int64_t bytes = 0;
 };
 
+using Metadata = std::map<std::string, std::string, std::less<>>;
+
 class SafetensorsHeader {
  public:
   // FAILED_PRECONDITION, with the cause, unless the tensors cover the rest of the file exactly.
@@ -32,12 +36,14 @@ class SafetensorsHeader {
 
   // In the order of their names.
   const std::vector<TensorEntry>& tensors() const { return tensors_; }
+  const Metadata& metadata() const { return metadata_; }
 
   // Without a name, the file's only tensor. The errors list some of the names that there are.
   absl::StatusOr<const TensorEntry*> Find(std::optional<std::string_view> name) const;
 
  private:
   std::vector<TensorEntry> tensors_;
+  Metadata metadata_;
 };
 
 std::string_view SafetensorsName(DType type);
@@ -45,6 +51,6 @@ std::string_view SafetensorsName(DType type);
 absl::StatusOr<DType> TypeOfSafetensorsName(std::string_view type);
 
 // What comes before the bytes of `tensors`, which follow in that order. Their offsets are ignored.
-std::string EncodeSafetensorsHeader(std::span<const TensorEntry> tensors);
+std::string EncodeSafetensorsHeader(std::span<const TensorEntry> tensors, const Metadata& metadata = {});
 
 }  // namespace gemmserve

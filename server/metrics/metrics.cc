@@ -10,9 +10,20 @@ constexpr std::array kSeconds = {5e-6, 1e-5,  2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 
 
 // The codes that the server answers with. Any other counts as the last.
 using enum absl::StatusCode;
-constexpr std::array kCountedCodes = {kOk,       kCancelled,        kInvalidArgument,   kDeadlineExceeded,
-                                      kNotFound, kPermissionDenied, kResourceExhausted, kFailedPrecondition,
-                                      kAborted,  kInternal,         kUnavailable,       kUnknown};
+constexpr std::array kCountedCodes = {kOk,
+                                      kCancelled,
+                                      kInvalidArgument,
+                                      kDeadlineExceeded,
+                                      kNotFound,
+                                      kPermissionDenied,
+                                      kResourceExhausted,
+                                      kFailedPrecondition,
+                                      kAborted,
+                                      kInternal,
+                                      kUnavailable,
+                                      kUnauthenticated,
+                                      kUnimplemented,
+                                      kUnknown};
 
 std::vector<double> PowersOfTwo(double most) {
   std::vector<double> powers = {1};

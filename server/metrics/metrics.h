@@ -32,10 +32,13 @@ enum class Method : uint8_t {
   kListFiles,
   kDeleteFile,
   kGetServerInfo,
+  kModelInfer,
+  kModelStreamInfer,  // Counts each request on a stream.
+  kInferenceOther,    // The other calls of the inference protocol.
 };
-inline constexpr std::array kMethodNames = {"Multiply",   "MultiplyStream", "HoldOperand", "ShareMemory",
-                                            "Upload",     "Download",       "GetFile",     "ListFiles",
-                                            "DeleteFile", "GetServerInfo"};
+inline constexpr std::array kMethodNames = {
+    "Multiply",  "MultiplyStream", "HoldOperand",   "ShareMemory", "Upload",           "Download",      "GetFile",
+    "ListFiles", "DeleteFile",     "GetServerInfo", "ModelInfer",  "ModelStreamInfer", "InferenceOther"};
 
 // Thread-safe.
 class Metrics : public prometheus::Collectable {

@@ -1,10 +1,18 @@
 cc_library(
     name = "server",
-    srcs = ["server.cc"],
-    hdrs = ["server.h"],
+    srcs = [
+        "server.cc",
+        "ticker.h",
+        "transport.cc",
+    ],
+    hdrs = [
+        "server.h",
+        "transport.h",
+    ],
     visibility = ["//tests:__subpackages__"],
     deps = [
         "//proto:health",
+        "//server/access",
         "//server/rpc",
         "@conda//:grpc_reflection",
     ],

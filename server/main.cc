@@ -10,12 +10,15 @@
 
 #include "absl/log/initialize.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "server/engine/cpu_engine.h"
 #include "server/engine/cuda_engine.h"
 #include "server/rpc/backend.h"
+#include "server/rpc/call_context.h"
 #include "server/server.h"
 #include "tensor/text.h"
 
@@ -46,6 +49,12 @@ std::string ClientCommand(std::string_view program) {
   return absl::ConsumeSuffix(&program, "gemmserve") ? absl::StrCat(program, "gemmctl") : "gemmctl";
 }
 
+std::string ClientFlags(const AccessOptions& access) {
+  return absl::StrCat(access.token_file.empty() && access.admin_token_file.empty() ? "" : " --token-file FILE",
+                      access.tls_cert.empty() ? "" : " --tls-ca FILE",
+                      access.tls_client_ca.empty() ? "" : " --tls-cert FILE --tls-key FILE");
+}
+
 absl::StatusOr<std::unique_ptr<Engine>> MakeEngine(const Flags& flags) {
   const int64_t staging_bytes = flags.staging_mib << 20;
   std::string_view device = flags.device;
@@ -66,7 +75,7 @@ absl::StatusOr<std::unique_ptr<Engine>> MakeEngine(const Flags& flags) {
 absl::Status Serve(Flags flags, std::string_view program) {
   if (flags.server.store.empty()) return absl::InvalidArgumentError("--store is needed, since HOME is not set");
   ABSL_RETURN_IF_ERROR(flags.server.Check());
-  // Each file in use stays open.
+  // Connections, and files in use, take a descriptor each.
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
@@ -87,8 +96,13 @@ absl::Status Serve(Flags flags, std::string_view program) {
   Say("device %s (%s), store %s", engine->info().device, engine->info().device_name,
       Quote(flags.server.store.native()));
   Say("metrics on http://%s/metrics", server->metrics_address());
+  if (!server->health_address().empty()) Say("health on %s", server->health_address());
+  const AccessOptions& access = flags.server.access;
+  if (!access.token_file.empty() && access.tls_cert.empty() && !IsLocalAddress(server->address())) {
+    Say("without --tls-cert, tokens and data cross the network in the clear");
+  }
   Say("serving on %s", server->address());
-  Say("try: %s --server %s bench", ClientCommand(program), server->address());
+  Say("try: %s --server %s%s bench", ClientCommand(program), server->address(), ClientFlags(access));
 
   while (sem_wait(&stop_requests) != 0) {
   }
@@ -97,32 +111,52 @@ absl::Status Serve(Flags flags, std::string_view program) {
   return failure;
 }
 
-int Main(int argc, char** argv) {
-  Flags flags{.server = {.store = DefaultStore()}};
-  CLI::App app("Serves matrix multiplication over gRPC.", "gemmserve");
-  app.option_defaults()->always_capture_default();
-  app.set_version_flag("--version", std::string(kVersion));
-  app.add_option("--listen", flags.server.listen, "HOST:PORT or unix:PATH for gRPC.")->envname("GEMMSERVE_LISTEN");
-  app.add_option("--metrics-listen", flags.server.metrics_listen, "HOST:PORT for Prometheus.")
-      ->envname("GEMMSERVE_METRICS_LISTEN");
-  app.add_option("--device", flags.device, "auto, cuda, cuda:N or cpu. auto takes the CPU only if there is no GPU.")
-      ->envname("GEMMSERVE_DEVICE");
-  app.add_option("--store", flags.server.store, "The directory of safetensors files.")->envname("GEMMSERVE_STORE");
+void DefineFlags(CLI::App& app, Flags& flags) {
+  ServerOptions& server = flags.server;
+  app.add_option("--listen", server.listen, "HOST:PORT or unix:PATH for gRPC.");
+  app.add_option("--metrics-listen", server.metrics_listen, "HOST:PORT for Prometheus.");
+  app.add_option("--health-listen", server.health_listen, "HOST:PORT that answers only gRPC health, without TLS.");
+  app.add_option("--device", flags.device, "auto, cuda, cuda:N or cpu. auto takes the CPU only if there is no GPU.");
+  app.add_option("--store", server.store, "The directory of safetensors files.");
   app.add_option("--staging-mib", flags.staging_mib,
                  "Host memory for the requests in progress. A message may have a quarter.")
-      ->envname("GEMMSERVE_STAGING_MIB")
       ->transform(CLI::Range(64, 1 << 20));
   app.add_option_function<int64_t>(
-         "--weights-mib", [&flags](int64_t mib) { flags.server.weight_budget_bytes = mib << 20; },
+         "--weights-mib", [&server](int64_t mib) { server.weight_budget_bytes = mib << 20; },
          "Device memory for stored weights. The default is 80% of a GPU's free memory, or half of the host's.")
-      ->envname("GEMMSERVE_WEIGHTS_MIB")
       ->check(CLI::Range(1, 1 << 30));
-  app.add_flag("--shared-memory", flags.server.shared_memory,
-               "Let clients on this host pass matrices in shared memory.")
-      ->envname("GEMMSERVE_SHARED_MEMORY");
-  app.add_flag("--allow-unauthenticated", flags.server.allow_unauthenticated,
-               "Listen on addresses that other hosts reach.")
-      ->envname("GEMMSERVE_ALLOW_UNAUTHENTICATED");
+  app.add_option_function<int>(
+         "--connection-age-seconds", [&server](int seconds) { server.connection_age = absl::Seconds(seconds); },
+         "After this a client must connect again, and so finds new replicas. Its open calls go on.")
+      ->default_str(absl::StrCat(absl::ToInt64Seconds(server.connection_age)))
+      ->check(CLI::Range(1, 1 << 30));
+  app.add_flag("--shared-memory", server.shared_memory, "Let clients on this host pass matrices in shared memory.");
+
+  auto add_file = [&app](const char* name, std::filesystem::path& path, const char* help) {
+    // An empty name, such as that of an unset shell variable, must not turn a guard off.
+    app.add_option(name, path, help)->type_name("FILE")->check([](const std::string& text) {
+      return text.empty() ? "the file's name is empty" : "";
+    });
+  };
+  add_file("--token-file", server.access.token_file, "The tokens that clients must send one of, one on each line.");
+  add_file("--admin-token-file", server.access.admin_token_file, "The tokens that alone may change the store.");
+  add_file("--tls-cert", server.access.tls_cert, "The server's certificate chain, in PEM. Turns TLS on.");
+  add_file("--tls-key", server.access.tls_key, "Its private key, in PEM.");
+  add_file("--tls-client-ca", server.access.tls_client_ca, "Clients need a certificate from one of these CAs.");
+  app.add_flag("--allow-unauthenticated", server.allow_unauthenticated,
+               "Let other hosts in with neither a token nor a certificate.");
+
+  for (CLI::Option* option : app.get_options([&app](CLI::Option* one) { return one != app.get_help_ptr(); })) {
+    option->envname("GEMMSERVE_" + absl::AsciiStrToUpper(absl::StrReplaceAll(option->get_single_name(), {{"-", "_"}})));
+  }
+}
+
+int Main(int argc, char** argv) {
+  Flags flags{.server = {.store = DefaultStore(), .warn = [](std::string_view text) { Say("%s", text); }}};
+  CLI::App app("Serves matrix multiplication over gRPC.", "gemmserve");
+  app.option_defaults()->always_capture_default();
+  DefineFlags(app, flags);
+  app.set_version_flag("--version", std::string(kVersion));
   CLI11_PARSE(app, argc, argv);
 
   absl::InitializeLog();

@@ -15,10 +15,12 @@
 #include "absl/base/call_once.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "absl/synchronization/notification.h"
+#include "server/access/guard.h"
 #include "server/rpc/call_context.h"
 #include "server/rpc/multiply_unary.h"
 #include "server/rpc/service.h"
+#include "server/ticker.h"
+#include "server/transport.h"
 #include "tensor/text.h"
 
 namespace gemmserve {
@@ -37,70 +39,97 @@ absl::Status CannotListen(std::string_view flag, std::string_view address) {
 
 class RunningServer final : public Server {
  public:
-  RunningServer(const ServerOptions& options, Engine& engine, std::unique_ptr<Store> store)
-      : store_(std::move(store)),
+  RunningServer(const ServerOptions& options, Engine& engine, std::shared_ptr<Guard> guard,
+                std::unique_ptr<Store> store)
+      : options_(options),
+        guard_(std::move(guard)),
+        store_(std::move(store)),
         backend_(engine, *store_, options.shared_memory,
                  options.weight_budget_bytes.value_or(engine.info().weight_budget_bytes),
-                 [this, notify = options.device_lost](const absl::Status& status) {
-                   if (lost_.exchange(true)) return;
-                   StopAccepting();
-                   if (notify) notify(status);
-                 }) {}
+                 [this](const absl::Status& status) { OnDeviceLost(status); }) {
+    backend_.metrics->Watch("engine_busy_seconds_total", "Time in which the device had at least one batch.",
+                            [this] { return absl::ToDoubleSeconds(backend_.scheduler.busy_time()); });
+    backend_.metrics->Watch("access_refusals_total", "Calls refused for their token, or for want of a certificate.",
+                            [this] { return guard_->refusals(); });
+    backend_.metrics->Watch("tls_certificate_expiry_timestamp_seconds",
+                            "When the server's certificate expires. 0 without TLS.",
+                            [this] { return guard_->expiry(); });
+  }
 
-  absl::Status ServeMetrics(const std::string& address) {
+  absl::Status ServeMetrics() {
     try {
-      exposer_ = std::make_unique<prometheus::Exposer>(address);
+      exposer_ = std::make_unique<prometheus::Exposer>(options_.metrics_listen);
     } catch (const std::exception&) {
-      return CannotListen("--metrics-listen", address);
+      return CannotListen("--metrics-listen", options_.metrics_listen);
     }
     exposer_->RegisterCollectable(backend_.metrics);
-    metrics_address_ = WithPort(address, exposer_->GetListeningPorts().front());
+    metrics_address_ = WithPort(options_.metrics_listen, exposer_->GetListeningPorts().front());
     return absl::OkStatus();
   }
 
-  absl::Status ServeCalls(const std::string& address) {
+  absl::Status ServeCalls() {
     static absl::once_flag once;
     absl::call_once(once, [] {
       grpc::EnableDefaultHealthCheckService(true);
       grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     });
+    if (IsTaken(options_.listen)) return CannotListen("--listen", options_.listen);
+    if (IsTaken(options_.health_listen)) return CannotListen("--health-listen", options_.health_listen);
     grpc::ServerBuilder builder;
     int port = 0;
-    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    builder.SetMaxReceiveMessageSize(static_cast<int>(backend_.max_message_bytes()));
+    int health_port = 0;
+    builder.AddListeningPort(options_.listen, guard_->MakeCredentials(), &port);
+    if (!options_.health_listen.empty()) {
+      builder.AddListeningPort(options_.health_listen, Guard::MakeProbeCredentials(), &health_port);
+    }
+    LimitTransport({.message_bytes = backend_.max_message_bytes(),
+                    .staging_bytes = std::ssize(backend_.engine.staging()),
+                    .connection_age = options_.connection_age,
+                    .stall_time = options_.stall_time},
+                   builder);
     builder.RegisterService(&service_);
     // gRPC's own threads and the lanes need the other cores.
     std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues(
         std::clamp(std::thread::hardware_concurrency() * 3 / 8, 1U, 16U));
     for (auto& queue : queues) queue = builder.AddCompletionQueue();
     grpc_ = builder.BuildAndStart();
-    if (!grpc_) return CannotListen("--listen", address);
-    address_ = WithPort(address, port);
+    if (!grpc_) {
+      return port == 0 ? CannotListen("--listen", options_.listen)
+                       : CannotListen("--health-listen", options_.health_listen);
+    }
+    address_ = WithPort(options_.listen, port);
+    if (health_port != 0) health_address_ = WithPort(options_.health_listen, health_port);
     grpc_->GetHealthCheckService()->SetServingStatus(v1::GemmService::service_full_name(), true);
-    for (auto& queue : queues) workers_.emplace_back(backend_, service_, std::move(queue));
-    refresher_ = std::jthread([this] {
-      while (!stopped_.WaitForNotificationWithTimeout(kRefreshInterval)) {
-        store_->Refresh();
-        backend_.weights.DropOutdated();
-      }
+    const std::vector<UnaryCall::Spawn> methods = {MultiplyCalls(service_)};
+    for (auto& queue : queues) workers_.emplace_back(backend_, methods, std::move(queue));
+
+    // Each has a thread, since a slow disk must not hold up the others.
+    tickers_.emplace_back(kRefreshInterval, [this] {
+      store_->Refresh();
+      backend_.weights.DropOutdated();
+    });
+    tickers_.emplace_back(kRefreshInterval, [this, last = absl::OkStatus()]() mutable {
+      const absl::Status status = guard_->Refresh();
+      if (std::exchange(last, status) == status || status.ok()) return;
+      options_.warn(absl::StrCat(status.message(), "; what it held before stays in use"));
     });
     return absl::OkStatus();
   }
 
   ~RunningServer() override {
-    stopped_.Notify();
     if (!grpc_) return;
     StopAccepting();
     backend_.gate.AwaitEmpty(absl::Now() + kDrainTime);
     // What is still open has no work in progress, or has had its time.
     grpc_->Shutdown(absl::ToChronoTime(absl::Now() + absl::Milliseconds(250)));
     workers_.clear();
+    tickers_.clear();
     grpc_.reset();
   }
 
   const std::string& address() const override { return address_; }
   const std::string& metrics_address() const override { return metrics_address_; }
+  const std::string& health_address() const override { return health_address_; }
 
  private:
   void StopAccepting() {
@@ -108,6 +137,14 @@ class RunningServer final : public Server {
     grpc_->GetHealthCheckService()->Shutdown();
   }
 
+  void OnDeviceLost(const absl::Status& status) {
+    if (lost_.exchange(true)) return;
+    StopAccepting();
+    if (options_.device_lost) options_.device_lost(status);
+  }
+
+  const ServerOptions options_;
+  std::shared_ptr<Guard> guard_;
   std::unique_ptr<Store> store_;
   std::atomic<bool> lost_ = false;
   Backend backend_;
@@ -115,31 +152,33 @@ class RunningServer final : public Server {
   std::unique_ptr<prometheus::Exposer> exposer_;
   std::unique_ptr<grpc::Server> grpc_;
   std::list<UnaryWorker> workers_;
+  std::list<Ticker> tickers_;
   std::string address_;
   std::string metrics_address_;
-  absl::Notification stopped_;
-  std::jthread refresher_;
+  std::string health_address_;
 };
 
 }  // namespace
 
 absl::Status ServerOptions::Check() const {
-  for (const std::string& address : {listen, metrics_listen}) {
-    if (allow_unauthenticated || IsLocalAddress(address)) continue;
+  if (allow_unauthenticated || access.is_closed()) return absl::OkStatus();
+  for (const std::string& address : {listen, metrics_listen, health_listen.empty() ? listen : health_listen}) {
+    if (IsLocalAddress(address)) continue;
     return absl::InvalidArgumentError(absl::StrCat(
         Quote(address),
-        " is not a loopback HOST:PORT or a Unix socket, and anyone who reaches it could use the server and "
-        "change its store; pass --allow-unauthenticated if that is what you want"));
+        " is not a loopback HOST:PORT or a Unix socket, and anyone who reaches it could use the server; pass "
+        "--token-file or --tls-client-ca, or --allow-unauthenticated if that is what you want"));
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options, Engine& engine) {
   ABSL_RETURN_IF_ERROR(options.Check());
+  ABSL_ASSIGN_OR_RETURN(std::shared_ptr<Guard> guard, Guard::Make(options.access));
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Store::Open(options.store));
-  auto server = std::make_unique<RunningServer>(options, engine, std::move(store));
-  ABSL_RETURN_IF_ERROR(server->ServeMetrics(options.metrics_listen));
-  ABSL_RETURN_IF_ERROR(server->ServeCalls(options.listen));
+  auto server = std::make_unique<RunningServer>(options, engine, std::move(guard), std::move(store));
+  ABSL_RETURN_IF_ERROR(server->ServeMetrics());
+  ABSL_RETURN_IF_ERROR(server->ServeCalls());
   return server;
 }
 

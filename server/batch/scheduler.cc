@@ -30,8 +30,8 @@ Scheduler::~Scheduler() {
 void Scheduler::Submit(std::span<Job* const> jobs) {
   absl::ReleasableMutexLock lock(mutex_);
   for (Job* job : jobs) batcher_.Add(job);
-  if (engine_.info().is_quick && batcher_.waiting() == 1 && std::ssize(idle_lanes_) == engine_.info().lanes &&
-      batcher_.IsSmall(*jobs[0]) && absl::Now() >= resting_from_) {
+  if (engine_.info().is_quick && batcher_.waiting() == 1 && IsIdle() && batcher_.IsSmall(*jobs[0]) &&
+      absl::Now() >= resting_from_) {
     RunNext(lock);
   } else if (HasWork()) {
     lock.Release();
@@ -42,6 +42,11 @@ void Scheduler::Submit(std::span<Job* const> jobs) {
 int64_t Scheduler::waiting() const {
   const absl::MutexLock lock(mutex_);
   return batcher_.waiting();
+}
+
+absl::Duration Scheduler::busy_time() const {
+  const absl::MutexLock lock(mutex_);
+  return absl::FromChrono(IsIdle() ? busy_before_ : busy_before_ + (Clock::now() - busy_from_));
 }
 
 void Scheduler::Run(int lane, std::span<const Piece> batch, std::vector<absl::Status>& statuses) {
@@ -61,6 +66,7 @@ void Scheduler::RunNext(absl::ReleasableMutexLock& lock) {
   std::vector<Piece> batch;
   std::vector<Ending> endings;
   batcher_.Take(started, batch, endings);
+  if (IsIdle()) busy_from_ = Clock::now();
   const int lane = idle_lanes_.back();
   idle_lanes_.pop_back();
   bool wake = HasWork();
@@ -75,6 +81,7 @@ void Scheduler::RunNext(absl::ReleasableMutexLock& lock) {
     const absl::MutexLock relock(mutex_);
     for (size_t i = 0; i < batch.size(); ++i) Batcher::Return(batch[i], statuses[i], endings);
     idle_lanes_.push_back(lane);
+    if (IsIdle()) busy_before_ += Clock::now() - busy_from_;
     resting_from_ = ended + (ended - started);
     wake = HasWork();
   }

@@ -2,6 +2,7 @@
 // the answers to its last are being sent.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -36,10 +37,15 @@ class Scheduler {
   void Submit(std::span<Job* const> jobs);
 
   int64_t waiting() const;
+  // For how long at least one lane has had a batch.
+  absl::Duration busy_time() const;
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   void Serve();
   bool HasWork() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return batcher_.waiting() > 0 && !idle_lanes_.empty(); }
+  bool IsIdle() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return std::ssize(idle_lanes_) == engine_.info().lanes; }
   // Takes a batch and a lane, lets go of `lock`, and sees the batch through.
   void RunNext(absl::ReleasableMutexLock& lock);
   // Appends the status of each piece.
@@ -54,6 +60,8 @@ class Scheduler {
   // An idle engine counts as resting once it has been idle for as long as its last batch took. Under load it never is,
   // so that callers go on reading requests, and batches grow.
   absl::Time resting_from_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  Clock::time_point busy_from_ ABSL_GUARDED_BY(mutex_);
+  Clock::duration busy_before_ ABSL_GUARDED_BY(mutex_){};
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::jthread> threads_;
 };

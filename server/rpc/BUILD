@@ -3,7 +3,7 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     visibility = [
-        "//server:__pkg__",
+        "//server:__subpackages__",
         "//tests:__subpackages__",
     ],
     deps = [

@@ -1,11 +1,11 @@
 #include "server/rpc/call_context.h"
 
 #include <arpa/inet.h>
+#include <grpc/grpc_security.h>
 #include <grpcpp/support/proto_buffer_reader.h>
 
 #include <string>
 
-#include "absl/hash/hash.h"
 #include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -32,6 +32,12 @@ void CountFields(pb::io::CodedInputStream& input, const pb::Descriptor& type, in
       const pb::io::CodedInputStream::Limit limit = input.ReadLengthAndPushLimit();
       CountFields(input, *field->message_type(), count);
       input.PopLimit(limit);
+    } else if (field != nullptr && encoding == Format::WIRETYPE_LENGTH_DELIMITED && field->is_packable() &&
+               Format::WireTypeForFieldType(static_cast<Format::FieldType>(field->type())) == Format::WIRETYPE_VARINT) {
+      // Each byte of a packed list can be a number of its own.
+      int bytes = 0;
+      if (!input.ReadVarintSizeAsInt(&bytes) || !input.Skip(bytes)) return;
+      count += bytes;
     } else if (encoding != Format::WIRETYPE_START_GROUP && encoding != Format::WIRETYPE_END_GROUP &&
                !Format::SkipField(&input, tag)) {
       return;
@@ -53,7 +59,13 @@ absl::Status ParseRequest(grpc::ByteBuffer& bytes, pb::Message& message) {
       absl::StrCat("the message has more than ", kMostFields, " fields, which is the limit"));
 }
 
-ClientId ClientOf(const grpc::ServerContextBase& context) { return absl::HashOf(context.peer()); }
+ClientId ClientOf(const grpc::ServerContextBase& context) {
+  // There is one of these for each connection. The peer's address would make all clients of a Unix socket one.
+  grpc_auth_context* connection = grpc_call_auth_context(const_cast<grpc::ServerContextBase&>(context).c_call());
+  const auto id = reinterpret_cast<ClientId>(connection);
+  grpc_auth_context_release(connection);
+  return id;
+}
 
 absl::Time DeadlineOf(const grpc::ServerContextBase& context) {
   const auto deadline = context.deadline();

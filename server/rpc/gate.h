@@ -25,6 +25,7 @@ class Gate {
   }
 
   void Close() { closed_ = true; }
+  bool closed() const { return closed_; }
 
   void AwaitEmpty(absl::Time deadline) const {
     while (inside_ > 0 && absl::Now() < deadline) absl::SleepFor(absl::Milliseconds(2));

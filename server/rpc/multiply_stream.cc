@@ -1,70 +1,56 @@
 #include "server/rpc/multiply_stream.h"
 
 #include <algorithm>
-#include <atomic>
-#include <deque>
 #include <utility>
 #include <vector>
 
-#include "absl/synchronization/mutex.h"
+#include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "google/protobuf/arena.h"
 #include "proto/errors.h"
-#include "server/rpc/call_context.h"
 #include "server/rpc/multiplication.h"
+#include "server/rpc/request_stream.h"
 
 namespace gemmserve {
 namespace {
 
-// Reading pauses while a stream has this many requests whose results it has not sent, or this much in them.
-constexpr int64_t kWindowCalls = 4096;
-constexpr int64_t kWindowBytes = 32 << 20;
 constexpr int64_t kMessageBytes = 2 << 20;
-// More than a result takes besides its data.
-constexpr int64_t kResultOverheadBytes = 2048;
 
-class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
- public:
-  Stream(Backend& backend, grpc::CallbackServerContext& context)
-      : backend_(backend), context_(context), client_(ClientOf(context)), deadline_(DeadlineOf(context)) {
-    StartRead(&incoming_);
+int64_t OperandBytes(const v1::MultiplyRequest& request) {
+  size_t bytes = request.a().data().size();
+  for (const v1::Layer& layer : request.layers()) {
+    bytes += layer.b().matrix().data().size() + layer.c().data().size() + layer.bias().matrix().data().size();
   }
+  return static_cast<int64_t>(bytes);
+}
+
+class Stream final : public RequestStream<v1::StreamResult> {
+ public:
+  Stream(Backend& backend, grpc::CallbackServerContext& context) : RequestStream(backend, context, kMessageBytes) {}
 
  private:
-  struct Result {
-    v1::StreamResult message;
-    int64_t bytes;
-    Gate::Pass pass;
-  };
-
   class Call final : public Multiplication {
    public:
     Call(Stream& stream, const v1::StreamCall& call, absl::Time now)
-        : Multiplication(stream.backend_, Method::kMultiplyStream),
+        : Multiplication(stream.backend(), Method::kMultiplyStream),
           stream_(stream),
           id_(call.id()),
           operand_bytes_(OperandBytes(call.request())),
-          pass_(stream.backend_.gate.Enter()) {
-      client = stream.client_;
+          pass_(stream.backend().gate.Enter()) {
+      client = stream.client();
       arrival = now;
       deadline = call.timeout_microseconds() == 0
-                     ? stream.deadline_
-                     : std::min(stream.deadline_, now + absl::Microseconds(call.timeout_microseconds()));
-    }
-
-    static int64_t OperandBytes(const v1::MultiplyRequest& request) {
-      size_t bytes = request.a().data().size();
-      for (const v1::Layer& layer : request.layers())
-        bytes += layer.b().matrix().data().size() + layer.c().data().size();
-      return static_cast<int64_t>(bytes);
+                     ? stream.deadline()
+                     : std::min(stream.deadline(), now + absl::Microseconds(call.timeout_microseconds()));
     }
 
     bool admitted() const { return pass_ != nullptr; }
-    bool IsCancelled() const override { return stream_.cancelled_; }
+    bool IsCancelled() const override { return stream_.cancelled(); }
 
    private:
     void Reply(const absl::Status& status, v1::MultiplyResponse response) override {
-      Result result{.bytes = static_cast<int64_t>(response.d().data().size()), .pass = std::move(pass_)};
+      Result result{.bytes = static_cast<int64_t>(response.d().data().size() + response.indices().size()),
+                    .pass = std::move(pass_)};
       result.message.set_id(id_);
       if (status.ok()) {
         *result.message.mutable_response() = std::move(response);
@@ -74,10 +60,7 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
       Stream& stream = stream_;
       const int64_t operand_bytes = operand_bytes_;
       delete this;
-      stream.Update([&] {
-        stream.bytes_ += result.bytes - operand_bytes;
-        stream.results_.push_back(std::move(result));
-      });
+      stream.Answer(operand_bytes, std::move(result));
     }
 
     Stream& stream_;
@@ -86,28 +69,18 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
     Gate::Pass pass_;
   };
 
-  void OnReadDone(bool ok) override {
+  absl::Status Receive(grpc::ByteBuffer& bytes) override {
     google::protobuf::Arena arena;
     auto& message = *google::protobuf::Arena::Create<v1::MultiplyStreamRequest>(&arena);
-    absl::Status parsed = ok ? ParseRequest(incoming_, message) : absl::OkStatus();
+    ABSL_RETURN_IF_ERROR(ParseRequest(bytes, message));
     if (message.calls_size() > wire::kMostStreamCalls) {
-      parsed.Update(wire::InvalidField(
+      return wire::InvalidField(
           "calls", absl::StrCat("has ", message.calls_size(), " entries, and the limit is ", wire::kMostStreamCalls),
-          absl::StatusCode::kResourceExhausted));
+          absl::StatusCode::kResourceExhausted);
     }
-    if (!ok || !parsed.ok()) {
-      Update([&] {
-        status_ = parsed;
-        reads_ = Reads::kEnded;
-      });
-      return;
-    }
-    int64_t bytes = 0;
-    for (const v1::StreamCall& call : message.calls()) bytes += Call::OperandBytes(call.request());
-    Update([&] {
-      calls_ += message.calls_size();
-      bytes_ += bytes;
-    });
+    int64_t operand_bytes = 0;
+    for (const v1::StreamCall& call : message.calls()) operand_bytes += OperandBytes(call.request());
+    Open(message.calls_size(), operand_bytes);
 
     const absl::Time now = absl::Now();
     std::vector<Multiplication::Arrival> arrivals;
@@ -121,64 +94,15 @@ class Stream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byte
       }
     }
     Multiplication::Start(arrivals);
-    Update([&] { reads_ = Reads::kPaused; });
+    return absl::OkStatus();
   }
 
-  // After a failed write the others fail too, which drains the results.
-  void OnWriteDone(bool /*ok*/) override {
-    outgoing_.Clear();
-    Update([&] {
-      calls_ -= std::ssize(sending_);
-      for (const Result& result : sending_) bytes_ -= result.bytes;
-      sending_.clear();
-    });
+  grpc::ByteBuffer Pack(std::span<Result> results) override {
+    v1::MultiplyStreamResponse message;
+    message.mutable_results()->Reserve(static_cast<int>(results.size()));
+    for (Result& result : results) message.mutable_results()->Add(std::move(result.message));
+    return wire::Serialize(message);
   }
-
-  void OnCancel() override { cancelled_ = true; }
-  void OnDone() override { delete this; }
-
-  // Makes a change under the lock, and then starts whatever has become possible. The stream may be gone afterwards.
-  void Update(absl::FunctionRef<void()> change) {
-    absl::ReleasableMutexLock lock(mutex_);
-    change();
-    const bool read = reads_ == Reads::kPaused && calls_ < kWindowCalls && bytes_ < kWindowBytes;
-    const bool write = sending_.empty() && !results_.empty();
-    const bool finish = reads_ == Reads::kEnded && calls_ == 0;
-    if (read) reads_ = Reads::kRunning;
-    for (int64_t bytes = 0; write && !results_.empty(); results_.pop_front()) {
-      bytes += results_.front().bytes + kResultOverheadBytes;
-      if (!sending_.empty() && bytes > kMessageBytes) break;
-      sending_.push_back(std::move(results_.front()));
-    }
-    lock.Release();
-
-    // The stream cannot finish before a read or a write that was decided on has been started.
-    if (read) StartRead(&incoming_);
-    if (write) {
-      v1::MultiplyStreamResponse message;
-      message.mutable_results()->Reserve(static_cast<int>(sending_.size()));
-      for (Result& result : sending_) message.mutable_results()->Add(std::move(result.message));
-      outgoing_ = wire::Serialize(message);
-      StartWrite(&outgoing_);
-    }
-    if (finish) Finish(Conclude(context_, status_));
-  }
-
-  Backend& backend_;
-  grpc::CallbackServerContext& context_;
-  const ClientId client_;
-  const absl::Time deadline_;
-  std::atomic<bool> cancelled_ = false;
-  grpc::ByteBuffer incoming_;
-  grpc::ByteBuffer outgoing_;
-
-  absl::Mutex mutex_;
-  enum class Reads : uint8_t { kRunning, kPaused, kEnded } reads_ = Reads::kRunning;
-  absl::Status status_;
-  int64_t calls_ = 0;  // Read, and not yet written.
-  int64_t bytes_ = 0;  // Their operands while they run, and then their results.
-  std::deque<Result> results_;
-  std::vector<Result> sending_;  // While it has any, its elements belong to the write.
 };
 
 }  // namespace

@@ -25,6 +25,7 @@ class SharedRegion {
 
   absl::Status Attach(Engine& engine);
 
+  const File& file() const { return file_; }
   int64_t size() const { return size_; }
   // Where the engine can use the region as it is. Null if it needs copies.
   std::byte* direct() const { return pinned_ ? mapping_.get() : nullptr; }

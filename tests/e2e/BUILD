@@ -3,17 +3,22 @@ package(default_testonly = True)
 cc_library(
     name = "served",
     srcs = [
+        "certificates.cc",
         "programs.cc",
+        "raw.cc",
         "served.cc",
     ],
     hdrs = [
+        "certificates.h",
         "programs.h",
+        "raw.h",
         "served.h",
     ],
     data = [
         "//client/cli:gemmctl",
         "//server:gemmserve",
     ],
+    visibility = ["//tests:__subpackages__"],
     deps = [
         "//client/cpp:client",
         "//server",
@@ -22,6 +27,7 @@ cc_library(
         "//tests/support:arrays",
         "//tests/support:gpu",
         "//tests/support:process",
+        "@conda//:openssl",
     ],
 )
 

@@ -10,10 +10,12 @@ Programs::Outcome Programs::Run(const std::vector<std::string>& command, const s
   return {process.Wait(), process.output()};
 }
 
-void Programs::StartServer(const std::string& device) {
+void Programs::StartServer(const std::string& device, std::vector<std::string> environment) {
+  // The first of two settings counts.
+  environment.insert(environment.end(), {"GEMMSERVE_METRICS_LISTEN=127.0.0.1:0", "GEMMSERVE_STAGING_MIB=128",
+                                         "XDG_DATA_HOME=" + directory_ / "data"});
   server_.emplace(std::vector<std::string>{"server/gemmserve", "--listen", "127.0.0.1:0", "--device", device},
-                  std::vector<std::string>{"GEMMSERVE_METRICS_LISTEN=127.0.0.1:0", "GEMMSERVE_STAGING_MIB=128",
-                                           "XDG_DATA_HOME=" + directory_ / "data"});
+                  environment);
   address_ = server_->AwaitLine("serving on ").value_or("");
   ASSERT_NE(address_, "") << server_->output();
   metrics_address_ = server_->AwaitLine("metrics on http://").value_or("");

@@ -18,7 +18,7 @@ class Programs : public ::testing::Test {
 
   static Outcome Run(const std::vector<std::string>& command, const std::vector<std::string>& environment = {});
 
-  void StartServer(const std::string& device = "cpu");
+  void StartServer(const std::string& device = "cpu", std::vector<std::string> environment = {});
   Outcome Ctl(std::vector<std::string> arguments) const;
   // Returns the path.
   std::string Save(const std::string& name, const Array& array) const;

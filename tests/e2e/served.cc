@@ -10,10 +10,10 @@
 #include "absl/log/check.h"
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
-#include "client/cpp/connection.h"
 #include "server/engine/cpu_engine.h"
 #include "server/engine/cuda_engine.h"
 #include "tensor/convert.h"
+#include "tests/e2e/raw.h"
 #include "tests/support/gpu.h"
 
 namespace gemmserve::testing {
@@ -58,7 +58,7 @@ void Served::Start(const std::string& device, int64_t staging_mib) {
   std::ranges::fill(engine_->staging(), std::byte{0xff});
   server_ = Server::Start(options_, *engine_).value();
   client_ = Client::Connect(server_->address()).value();
-  stub_ = v1::GemmService::NewStub(MakeChannel(server_->address()));
+  stub_ = v1::GemmService::NewStub(RawChannel(server_->address()));
 }
 
 void Served::TearDown() {

@@ -25,6 +25,14 @@ cc_library(
 )
 
 cc_library(
+    name = "openssl",
+    linkopts = [
+        "-lssl",
+        "-lcrypto",
+    ],
+)
+
+cc_library(
     name = "prometheus",
     linkopts = LIBS["prometheus-cpp-pull"],
 )

@@ -1,0 +1,79 @@
+#include "server/rpc/unary_call.h"
+
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "server/rpc/call_context.h"
+
+namespace gemmserve {
+namespace {
+
+// Calls of each method that wait for a request on each queue, so that a burst need not queue inside gRPC.
+constexpr int kWaitingCalls = 64;
+
+}  // namespace
+
+UnaryCall::UnaryCall(UnaryWorker& worker, Method method) : Multiplication(worker.backend_, method), worker_(worker) {
+  ++worker.calls_;
+  context_.AsyncNotifyWhenDone(&done_);
+}
+
+UnaryCall::~UnaryCall() { --worker_.calls_; }
+
+grpc::ServerCompletionQueue* UnaryCall::queue() const { return worker_.queue_.get(); }
+
+void UnaryCall::OnArrived(bool ok) {
+  if (!ok) {  // The server has shut down, and no other event will come.
+    delete this;
+    return;
+  }
+  arrival = absl::Now();
+  client = ClientOf(context_);
+  deadline = DeadlineOf(context_);
+  pass_ = worker_.backend_.gate.Enter();
+  v1::MultiplyRequest request;
+  if (absl::Status status = pass_ ? Decode(bytes_, request) : StoppingError(); status.ok()) {
+    Start({{{this, &request}}});
+  } else {
+    bytes_.Clear();
+    Finish(std::move(status));
+  }
+  worker_.Add(*spawn_);
+}
+
+void UnaryCall::Reply(const absl::Status& status, v1::MultiplyResponse response) {
+  const absl::StatusOr<grpc::ByteBuffer> bytes = Encode(status, std::move(response));
+  if (bytes.ok()) {
+    responder_.Finish(*bytes, grpc::Status::OK, &sent_);
+  } else {
+    responder_.FinishWithError(Conclude(context_, bytes.status()), &sent_);
+  }
+}
+
+void UnaryCall::OnDone(bool ok) {
+  cancelled_ = context_.IsCancelled();
+  OnLastEvents(ok);
+}
+
+void UnaryCall::OnLastEvents(bool /*ok*/) {
+  if (--events_left_ == 0) delete this;
+}
+
+UnaryWorker::UnaryWorker(Backend& backend, std::vector<UnaryCall::Spawn> methods,
+                         std::unique_ptr<grpc::ServerCompletionQueue> queue)
+    : backend_(backend), methods_(std::move(methods)), queue_(std::move(queue)), thread_(&UnaryWorker::Serve, this) {}
+
+void UnaryWorker::Serve() {
+  for (const UnaryCall::Spawn& spawn : methods_) {
+    for (int i = 0; i < kWaitingCalls; ++i) Add(spawn);
+  }
+  void* event = nullptr;
+  bool ok = false;
+  while (queue_->Next(&event, &ok)) {
+    const UnaryCall::Tag tag = *static_cast<UnaryCall::Tag*>(event);
+    (tag.call->*tag.handler)(ok);
+    if (calls_ == 0) queue_->Shutdown();
+  }
+}
+
+}  // namespace gemmserve

@@ -10,6 +10,12 @@ cc_library(
 )
 
 cc_library(
+    name = "activation_math",
+    hdrs = ["activation_math.h"],
+    deps = [":matrix"],
+)
+
+cc_library(
     name = "shape",
     hdrs = ["shape.h"],
     deps = [

@@ -9,22 +9,12 @@ namespace {
 
 // A GPU does about this many multiply-adds while PCIe moves a byte.
 constexpr int64_t kMultiplyAddsPerByte = 8192;
+// Its own memory moves about this many.
+constexpr int64_t kDeviceBytesPerByte = 64;
 // The fixed work of a piece.
 constexpr int64_t kPieceCost = 1024;
 // Shares of the engine, for each Priority. None is zero, so that none starves.
 constexpr std::array<double, 3> kShares = {1, 8, 64};
-
-int64_t RowCost(const Job& job) {
-  const int64_t k = job.a.first.cols;
-  const int64_t n = job.d.first.cols;
-  const int64_t result_bytes = SizeOf(job.d.first.type) + (job.beta != 0 ? SizeOf(job.c.first.type) : 0);
-  return 1 + RoundUp(k, 64) * std::max(SizeOf(job.a.first.type), SizeOf(job.type)) + n * result_bytes +
-         n * k / kMultiplyAddsPerByte;
-}
-
-int64_t Cost(const Job& job, int64_t rows) {
-  return kPieceCost + (job.weights ? 0 : PreparedBytes(job.b.first, job.type)) + rows * RowCost(job);
-}
 
 }  // namespace
 
@@ -32,11 +22,29 @@ int64_t PreparedBytes(const Layout& b, DType type) {
   return RoundUp(b.rows, 64) * b.cols * std::max(SizeOf(b.type), SizeOf(type));
 }
 
+void Batcher::Price(Job& job) {
+  const Layout& a = job.a.first;
+  const int64_t padded_a = RoundUp(a.cols, 64) * std::max(SizeOf(a.type), SizeOf(job.layers[0].type));
+  job.row_cost_ = 1 + job.row_bytes_in() - a.cols * SizeOf(a.type) + padded_a + job.row_bytes_out();
+  job.piece_cost_ = 0;
+  job.pass_cost_ = 0;
+  for (const JobLayer& layer : job.layers) {
+    const Layout& b = layer.b.stack.first;
+    job.row_cost_ += b.rows * b.cols / kMultiplyAddsPerByte;
+    // Results that stay on the device take its memory as well as its time. A top-k keeps few of its scores.
+    if (&layer != &job.layers.back()) job.row_cost_ += RoundUp(b.cols, 64) * SizeOf(layer.result) / 4;
+    if (&layer == &job.layers.back() && job.has_top_k) job.row_cost_ += b.cols / kDeviceBytesPerByte;
+    job.piece_cost_ += kPieceCost + (layer.b.weights ? 0 : PreparedBytes(b, layer.type));
+    if (layer.bias && !layer.bias->weights) job.piece_cost_ += layer.bias->stack.span_bytes();
+    if (layer.b.weights) job.pass_cost_ += PreparedBytes(b, layer.type) / kDeviceBytesPerByte;
+  }
+}
+
 Piece Batcher::NextPiece(Job* job) const {
   if (job->total_rows() == 0) return {job, 0, 0, 0};
   const int64_t height = job->d.first.rows;
   const int64_t first = job->next_row_ % height;
-  int64_t most = std::max<int64_t>(1, limits_.batch_cost / RowCost(*job));
+  int64_t most = std::max<int64_t>(1, BatchCost(*job) / job->row_cost_);
   if (most > 128) most -= most % 128;  // Whole tiles.
   return {job, job->next_row_ / height, first, std::min(most, height - first)};
 }
@@ -47,10 +55,12 @@ void Batcher::Schedule(const FlowKey& key, std::deque<Job*>& jobs) {
 }
 
 bool Batcher::IsSmall(const Job& job) const {
-  return job.total_rows() == 0 || Cost(job, job.d.first.rows) <= limits_.small_job_cost / job.d.count;
+  return job.total_rows() == 0 || (job.pass_cost_ <= limits_.batch_cost / 2 &&
+                                   Cost(job, job.d.first.rows) <= limits_.small_job_cost / job.d.count);
 }
 
 void Batcher::Add(Job* job) {
+  Price(*job);
   job->holders_ = 1;
   ++waiting_;
   const FlowKey key{job->client, job->priority, IsSmall(*job)};
@@ -72,7 +82,7 @@ void Batcher::Take(absl::Time now, std::vector<Piece>& batch, std::vector<Ending
     if (job->status_.ok() && piece.rows > 0) {
       const bool small = std::get<bool>(turn.key);
       total_cost += Cost(*job, piece.rows);
-      if (!batch.empty() && (small != small_batch || total_cost > limits_.batch_cost)) break;
+      if (!batch.empty() && (small != small_batch || total_cost > BatchCost(*batch[0].job))) break;
       small_batch = small;
       batch.push_back(piece);
       job->next_row_ += piece.rows;

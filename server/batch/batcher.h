@@ -48,6 +48,7 @@ class Batcher {
 
   explicit Batcher(Limits limits) : limits_(limits) {}
 
+  // For a job that was added.
   bool IsSmall(const Job& job) const;
 
   void Add(Job* job);
@@ -69,6 +70,10 @@ class Batcher {
     bool operator<(const Turn& other) const { return due > other.due; }
   };
 
+  static void Price(Job& job);
+  static int64_t Cost(const Job& job, int64_t rows) { return job.piece_cost_ + rows * job.row_cost_; }
+  // A pass over very large weights takes about as long for one row as for hundreds, so their batches are larger.
+  int64_t BatchCost(const Job& job) const { return limits_.batch_cost + job.pass_cost_; }
   Piece NextPiece(Job* job) const;
   void Schedule(const FlowKey& key, std::deque<Job*>& jobs);
   static void Release(Job* job, std::vector<Ending>& endings);

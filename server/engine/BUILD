@@ -5,7 +5,10 @@ package(default_visibility = [
 
 cc_library(
     name = "engine",
-    hdrs = ["engine.h"],
+    hdrs = [
+        "engine.h",
+        "product.h",
+    ],
     deps = [
         "//tensor:matrix",
         "@conda//:absl",
@@ -14,10 +17,16 @@ cc_library(
 
 cc_library(
     name = "cpu",
-    srcs = ["cpu_engine.cc"],
+    srcs = [
+        "cpu_engine.cc",
+        "cpu_product.cc",
+        "cpu_product.h",
+        "cpu_rows.h",
+    ],
     hdrs = ["cpu_engine.h"],
     deps = [
         ":engine",
+        "//tensor:activation_math",
         "//tensor:array",
         "@conda//:openblas",
     ],

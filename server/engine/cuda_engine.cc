@@ -130,7 +130,7 @@ class CudaEngine : public Engine {
   absl::Status Warm(int lane) {
     const View matrix{Layout::Of(DType::kF16, 64, 64), staging_.get()};
     std::fill_n(matrix.data, matrix.dense_bytes(), std::byte{0});
-    const Product product{.type = matrix.type, .inline_b = matrix, .parts = {{.a = matrix, .d = matrix}}};
+    const Product product{{{{matrix.type, matrix.type}, {matrix}}}, {{.a = matrix, .c = {{}}, .d = matrix}}};
     return Run(lane, {&product, 1}).status();
   }
 

@@ -44,15 +44,20 @@ absl::StatusOr<View> CudaLane::Mirror(const Layout& host, int64_t rows) {
 }
 
 absl::Status CudaLane::Add(const Product& product) {
-  kernels::Problem problem{.alpha = product.alpha, .beta = product.beta};
-  if (product.weights != nullptr) {
-    const auto& weights = static_cast<const CudaWeights&>(*product.weights);
-    problem.b = {weights.layout, weights.At(product.index)};
+  const ProductLayer& layer = product.layers[0];
+  if (product.layers.size() > 1 || product.has_top_k() || layer.bias || layer.activation != Activation::kNone ||
+      layer.normalize) {
+    return absl::UnimplementedError("only the CPU engine runs more than a plain product");
+  }
+  kernels::Problem problem{.alpha = layer.alpha, .beta = layer.beta};
+  if (layer.b.weights != nullptr) {
+    const auto& weights = static_cast<const CudaWeights&>(*layer.b.weights);
+    problem.b = {weights.layout, weights.At(layer.b.index)};
   } else {
-    ABSL_ASSIGN_OR_RETURN(const View b, Mirror(product.inline_b, product.inline_b.rows));
-    kernels::Packing packing{b, product.type};
+    ABSL_ASSIGN_OR_RETURN(const View b, Mirror(layer.b.matrix, layer.b.matrix.rows));
+    kernels::Packing packing{b, layer.type};
     ABSL_ASSIGN_OR_RETURN(packing.destination, Take(packing.layout().bytes()));
-    copies_in_.push_back({product.inline_b, b});
+    copies_in_.push_back({layer.b.matrix, b});
     packings_.push_back(packing);
     problem.b = packing.result();
   }
@@ -60,7 +65,7 @@ absl::Status CudaLane::Add(const Product& product) {
   const Rows& first = product.parts[0];
   const int64_t rows = product.rows();
   ABSL_ASSIGN_OR_RETURN(const View a, Mirror(first.a, rows));
-  ABSL_ASSIGN_OR_RETURN(const View c, Mirror(first.c, product.beta != 0 ? rows : 0));
+  ABSL_ASSIGN_OR_RETURN(const View c, Mirror(first.c[0], layer.beta != 0 ? rows : 0));
   ABSL_ASSIGN_OR_RETURN(problem.d, Mirror(first.d, rows));
   problem.a = a;
   problem.c = c;
@@ -68,7 +73,7 @@ absl::Status CudaLane::Add(const Product& product) {
   int64_t row = 0;
   for (const Rows& part : product.parts) {
     copies_in_.push_back({part.a, a.Rows(row, part.a.rows)});
-    if (product.beta != 0) copies_in_.push_back({part.c, c.Rows(row, part.c.rows)});
+    if (layer.beta != 0) copies_in_.push_back({part.c[0], c.Rows(row, part.a.rows)});
     copies_out_.push_back({problem.d.Rows(row, part.d.rows), part.d});
     row += part.a.rows;
   }

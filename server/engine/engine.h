@@ -7,44 +7,13 @@
 #include <span>
 #include <string>
 
-#include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "server/engine/product.h"
 #include "tensor/matrix.h"
 
 namespace gemmserve {
-
-// A stack of K x N matrices in the form that an engine multiplies by. It must not outlive its engine.
-class Weights {
- public:
-  virtual ~Weights() = default;
-};
-
-// Some rows of a request, in staging or pinned memory. Without C, `c` has no data.
-struct Rows {
-  ConstView a;
-  ConstView c;
-  View d;
-};
-
-// D = alpha * A * B + beta * C for the rows of `parts`, stacked. If there are several, all are row-major, and they
-// agree in their types and widths.
-struct Product {
-  DType type = DType::kF32;          // In which the product is taken.
-  const Weights* weights = nullptr;  // B is matrix `index` of these, or else `inline_b`.
-  int64_t index = 0;
-  ConstView inline_b;
-  double alpha = 1;
-  double beta = 0;
-  absl::InlinedVector<Rows, 1> parts;
-
-  int64_t rows() const {
-    int64_t count = 0;
-    for (const Rows& part : parts) count += part.a.rows;
-    return count;
-  }
-};
 
 struct StageSeconds {
   double copy_in = 0;

@@ -92,7 +92,7 @@ Metrics::Metrics(const EngineInfo& engine, const std::string& version) {
   bytes_out_ = &bytes.Add({{"direction", "out"}});
 }
 
-void Metrics::Watch(const std::string& name, const std::string& help, std::function<int64_t()> read) {
+void Metrics::Watch(const std::string& name, const std::string& help, std::function<double()> read) {
   const auto type = name.ends_with("_total") ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge;
   watched_.emplace_back(prometheus::MetricFamily{"gemmserve_" + name, help, type, {{}}}, std::move(read));
 }
@@ -116,11 +116,15 @@ void Metrics::ObserveBatch(const BatchReport& batch) {
     if (piece.is_last()) total.Add(batch.ended - job.arrival);
     if (std::exchange(previous, &job) != &job) ++requests;
     rows += piece.rows;
-    auto bytes_of = [&](const Layout& matrix) { return piece.rows * matrix.cols * SizeOf(matrix.type); };
-    bytes_in += bytes_of(job.a.first) + bytes_of(job.c.first) + (job.weights ? 0 : job.b.first.dense_bytes());
-    bytes_out += bytes_of(job.d.first);
-    flops[static_cast<size_t>(job.type)] +=
-        2 * static_cast<double>(piece.rows) * static_cast<double>(job.b.first.rows * job.b.first.cols);
+    bytes_in += piece.rows * job.row_bytes_in();
+    bytes_out += piece.rows * job.row_bytes_out();
+    for (const JobLayer& layer : job.layers) {
+      const Layout& b = layer.b.stack.first;
+      if (!layer.b.weights) bytes_in += b.dense_bytes();
+      if (layer.bias && !layer.bias->weights) bytes_in += layer.bias->stack.first.dense_bytes();
+      flops[static_cast<size_t>(layer.type)] +=
+          2 * static_cast<double>(piece.rows) * static_cast<double>(b.rows * b.cols);
+    }
   }
   queued.AddTo(*queue_);
   total.AddTo(*total_);
@@ -142,7 +146,7 @@ std::vector<prometheus::MetricFamily> Metrics::Collect() const {
   std::vector<prometheus::MetricFamily> families = registry_.Collect();
   for (const auto& [family, read] : watched_) {
     prometheus::ClientMetric& metric = families.emplace_back(family).metric.front();
-    metric.counter.value = metric.gauge.value = static_cast<double>(read());
+    metric.counter.value = metric.gauge.value = read();
   }
   return families;
 }

@@ -47,7 +47,7 @@ class Metrics : public prometheus::Collectable {
 
   // A value that is read at each scrape: a counter if its name ends in "_total", and otherwise a gauge. Not to be
   // called once scrapes have begun.
-  void Watch(const std::string& name, const std::string& help, std::function<int64_t()> read);
+  void Watch(const std::string& name, const std::string& help, std::function<double()> read);
 
   void CountRequest(Method method, absl::StatusCode code);
   void CountStagingRefusal() { staging_refusals_->Increment(); }
@@ -71,7 +71,7 @@ class Metrics : public prometheus::Collectable {
   std::array<prometheus::Counter*, kDTypes.size()> flops_{};
   prometheus::Counter* bytes_in_;
   prometheus::Counter* bytes_out_;
-  std::vector<std::pair<prometheus::MetricFamily, std::function<int64_t()>>> watched_;
+  std::vector<std::pair<prometheus::MetricFamily, std::function<double()>>> watched_;
 };
 
 }  // namespace gemmserve

@@ -49,10 +49,10 @@ struct Backend {
   Gate gate;
   std::shared_ptr<Metrics> metrics;
   StagingPool staging;
-  Registry<HeldOperand> held;
   Registry<SharedRegion> regions;
   Scheduler scheduler;
   WeightCache weights;
+  Registry<HeldOperand> held;
 };
 
 // The answer to a call that finds the gate closed.

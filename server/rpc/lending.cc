@@ -50,8 +50,9 @@ absl::StatusOr<Loan> ReceiveOperand(Backend& backend, const grpc::ServerContext&
     }
     return absl::OkStatus();
   };
-  ABSL_ASSIGN_OR_RETURN(std::shared_ptr<const Weights> weights,
-                        backend.engine.Load(b, type, source, {buffer.get(), static_cast<size_t>(buffer_bytes)}));
+  ABSL_ASSIGN_OR_RETURN(
+      std::shared_ptr<const Weights> weights,
+      backend.weights.LoadUnstored(b, type, source, {buffer.get(), static_cast<size_t>(buffer_bytes)}));
   if (!unread.empty())
     return wire::InvalidField("b.data", absl::StrCat("goes on after its ", b.span_bytes(), " bytes"));
 

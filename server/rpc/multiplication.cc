@@ -1,16 +1,15 @@
 #include "server/rpc/multiplication.h"
 
-#include <algorithm>
 #include <cstring>
 #include <nvtx3/nvtx3.hpp>
 #include <utility>
 #include <vector>
 
+#include "absl/numeric/int128.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "proto/errors.h"
 #include "server/rpc/validate.h"
-#include "tensor/text.h"
 
 namespace gemmserve {
 namespace {
@@ -23,46 +22,13 @@ constexpr int64_t kGroupBytes = 512 << 10;
 // A larger inline B is loaded once, like stored weights, instead of travelling with each row block.
 constexpr int64_t kLargestBatchedB = 2 << 20;
 
-int64_t ResultBytes(const Stack& d) { return d.count * d.stride_bytes; }
+int64_t ResultBytes(const auto& stack) { return stack.count * stack.stride_bytes; }
 
 }  // namespace
 
-absl::StatusOr<ConstStack> Multiplication::FindB(const v1::Layer& layer) {
-  const v1::Operand& operand = layer.b();
-  if (operand.has_matrix()) {
-    ABSL_ASSIGN_OR_RETURN(const ConstStack stack, wire::DecodeWithData(operand.matrix(), "layers[0].b.matrix"));
-    return TransposedIf(layer.transpose_b(), stack);
-  }
-  if (operand.has_held()) {
-    held_ = backend_.held.Find(operand.held());
-    if (!held_) return InvalidField("layers[0].b.held", "names nothing that is held", absl::StatusCode::kNotFound);
-    return held_->layout;
-  }
-
-  const TensorReference reference = TensorReference::Parse(operand.stored());
-  ABSL_ASSIGN_OR_RETURN(stored_.file, backend_.store.Get(reference.file));
-  if (operand.version() != 0 && operand.version() != stored_.file->version) {
-    // The client may know of a replacement, made through another server, that this one has not noticed yet.
-    backend_.store.Refresh(reference.file);
-    ABSL_ASSIGN_OR_RETURN(stored_.file, backend_.store.Get(reference.file));
-    if (operand.version() != stored_.file->version) {
-      return AboutFile(reference.file, absl::AbortedError(absl::StrCat("it has version ", stored_.file->version,
-                                                                       ", not ", operand.version())));
-    }
-  }
-  const absl::StatusOr<const TensorEntry*> tensor = stored_.file->header.Find(reference.tensor);
-  ABSL_RETURN_IF_ERROR(AboutFile(reference.file, tensor.status()));
-  const absl::StatusOr<DType> element = TypeOfSafetensorsName((*tensor)->type);
-  ABSL_RETURN_IF_ERROR(AboutFile(reference.file, element.status()));
-  stored_.tensor = *tensor;
-  stored_.transposed = layer.transpose_b();
-  stored_.layout =
-      TransposedIf(layer.transpose_b(), StackOf<const std::byte>(*element, stored_.tensor->shape, nullptr));
-  if (std::max({stored_.layout.first.rows, stored_.layout.first.cols, stored_.layout.count}) > kMaxDimension) {
-    return InvalidField("layers[0].b.stored", absl::StrCat("has the shape ", FormatShape(stored_.tensor->shape),
-                                                           ", and a side may be at most ", kMaxDimension));
-  }
-  return stored_.layout;
+ConstStack Multiplication::IndexLayout() const {
+  const Layout layout = Layout::Of(DType::kF64, d.first.rows, has_top_k ? d.first.cols : 0);
+  return {{layout, reinterpret_cast<const std::byte*>(indices)}, d.count, layout.dense_bytes()};
 }
 
 absl::StatusOr<Multiplication::Shared> Multiplication::FindShared(const v1::SharedLocation& location,
@@ -80,43 +46,66 @@ absl::StatusOr<Multiplication::Shared> Multiplication::FindShared(const v1::Shar
   return shared;
 }
 
-absl::Status Multiplication::Prepare(const v1::MultiplyRequest& request) {
-  ABSL_RETURN_IF_ERROR(ValidateStructure(request));
-  const v1::Layer& layer = request.layers(0);
-  ABSL_ASSIGN_OR_RETURN(const ConstStack found, FindB(layer));
-  ABSL_RETURN_IF_ERROR(ValidateOperation(request, found, *this));
-  stored_.type = type;
-  output_order_ = request.output_order() == v1::ORDER_COLUMN_MAJOR ? Order::kColumnMajor : Order::kRowMajor;
-  if (held_ && held_->type != type) {
-    return InvalidField("layers[0].b.held",
-                        absl::StrCat("was held for products in ", Name(held_->type), ", not ", Name(type)));
-  }
-
+absl::Status Multiplication::FindRegions(const v1::MultiplyRequest& request) {
   if (request.a().has_shared()) {
-    ABSL_ASSIGN_OR_RETURN(shared_a_, FindShared(request.a().shared(), a, "a.shared"));
+    ABSL_ASSIGN_OR_RETURN(shared_.a, FindShared(request.a().shared(), a, "a.shared"));
   }
-  if (beta != 0 && layer.c().has_shared()) {
-    ABSL_ASSIGN_OR_RETURN(shared_c_, FindShared(layer.c().shared(), c, "layers[0].c.shared"));
+  shared_.c.resize(layers.size());
+  for (int i = 0; i < request.layers_size(); ++i) {
+    const v1::Matrix& c = request.layers(i).c();
+    if (layers[i].beta == 0 || !c.has_shared()) continue;
+    ABSL_ASSIGN_OR_RETURN(shared_.c[i], FindShared(c.shared(), layers[i].c, LayerField{i}(".c.shared")));
   }
   if (request.has_output_shared()) {
-    ABSL_ASSIGN_OR_RETURN(shared_d_,
+    ABSL_ASSIGN_OR_RETURN(shared_.d,
                           FindShared(request.output_shared(), {d.first, d.count, d.stride_bytes}, "output_shared"));
   }
-
-  auto staged = [](const Shared& shared, int64_t bytes) { return shared.direct() != nullptr ? 0 : bytes; };
-  const int64_t limit = backend_.max_message_bytes();
-  const int64_t b_bytes = layer.b().has_matrix() ? b.span_bytes() : 0;
-  const int64_t result_bytes = staged(shared_d_, ResultBytes(d));
-  const int64_t operand_bytes = staged(shared_a_, a.span_bytes()) + b_bytes + staged(shared_c_, c.span_bytes());
-  for (const auto& [field, bytes] : {std::pair("d", result_bytes), {"request", operand_bytes}}) {
-    if (bytes <= limit) continue;
-    return InvalidField(field,
-                        absl::StrCat("would take ", bytes, " bytes, and the limit is ", limit,
-                                     "; send the rows in blocks, as gemmctl and the client library do"),
-                        absl::StatusCode::kResourceExhausted);
+  if (request.has_indices_shared()) {
+    ABSL_ASSIGN_OR_RETURN(shared_.indices, FindShared(request.indices_shared(), IndexLayout(), "indices_shared"));
   }
-  staged_bytes_ = RoundUp(operand_bytes + result_bytes, kAlignment) + 3 * kAlignment;
   return absl::OkStatus();
+}
+
+absl::Status Multiplication::Measure(const v1::MultiplyRequest& request) {
+  const int64_t limit = backend_.max_message_bytes();
+  auto refuse = [limit](std::string_view field, absl::uint128 bytes, std::string_view remedy) {
+    return InvalidField(field, absl::StrCat("would take ", bytes, " bytes, and the limit is ", limit, remedy),
+                        absl::StatusCode::kResourceExhausted);
+  };
+  auto count = [this](const Shared& shared, int64_t bytes) -> absl::uint128 {
+    if (shared.direct() != nullptr) return 0;
+    staged_bytes_ += kAlignment;
+    return bytes;
+  };
+  const absl::uint128 result_bytes =
+      count(shared_.d, ResultBytes(d)) + count(shared_.indices, ResultBytes(IndexLayout()));
+  absl::uint128 operand_bytes = count(shared_.a, a.span_bytes());
+  for (int i = 0; i < std::ssize(layers); ++i) {
+    const JobLayer& layer = layers[i];
+    const int64_t row_bytes = layer.b.stack.first.cols * SizeOf(SumType(layer.type));
+    if (row_bytes > limit && (has_top_k || &layer != &layers.back())) {
+      return refuse(LayerField{i}(), row_bytes, ", for one row of its result");
+    }
+    if (request.has_model()) continue;
+    if (request.layers(i).b().has_matrix()) operand_bytes += count({}, layer.b.stack.span_bytes());
+    if (layer.bias && request.layers(i).bias().has_matrix()) operand_bytes += count({}, layer.bias->stack.span_bytes());
+    if (layer.beta != 0) operand_bytes += count(shared_.c[i], layer.c.span_bytes());
+  }
+  for (const auto& [field, bytes] : {std::pair("d", result_bytes), {"request", operand_bytes}}) {
+    if (bytes > limit) return refuse(field, bytes, "; send the rows in blocks, as gemmctl and the client library do");
+  }
+  staged_bytes_ += RoundUp(static_cast<int64_t>(operand_bytes + result_bytes), kAlignment);
+  return absl::OkStatus();
+}
+
+absl::Status Multiplication::Prepare(const v1::MultiplyRequest& request) {
+  ABSL_RETURN_IF_ERROR(ValidateStructure(request));
+  ABSL_ASSIGN_OR_RETURN(const int64_t top_k, operands_.Find(backend_, request, *this));
+  ABSL_RETURN_IF_ERROR(ValidateOperation(request, top_k, *this));
+  ABSL_RETURN_IF_ERROR(operands_.FixTypes());
+  output_order_ = request.output_order() == v1::ORDER_COLUMN_MAJOR ? Order::kColumnMajor : Order::kRowMajor;
+  ABSL_RETURN_IF_ERROR(FindRegions(request));
+  return Measure(request);
 }
 
 absl::Status Multiplication::Stage(const v1::MultiplyRequest& request, Lease lease) {
@@ -134,40 +123,58 @@ absl::Status Multiplication::Stage(const v1::MultiplyRequest& request, Lease lea
     wire::CopyCord(matrix.data(), bytes.data(), std::ssize(bytes));
     return absl::OkStatus();
   };
+  auto stage_b = [&](const v1::Matrix& matrix, DType type, JobOperand& b) -> absl::Status {
+    if (PreparedBytes(b.stack.first, type) <= kLargestBatchedB) return stage(matrix, {}, b.stack);
+    absl::Cord::CharIterator position = matrix.data().char_begin();
+    auto source = [&position](std::span<std::byte> bytes) {
+      wire::ReadCord(position, bytes.data(), std::ssize(bytes));
+      return absl::OkStatus();
+    };
+    ABSL_ASSIGN_OR_RETURN(b.weights, backend_.weights.LoadUnstored(b.stack, type, source, take(b.stack.span_bytes())));
+    return absl::OkStatus();
+  };
 
-  d.first.data = shared_d_.direct();
+  d.first.data = shared_.d.direct();
   if (d.first.data == nullptr) {
     d.first.data = take(ResultBytes(d)).data();
     // The padding would show what other requests left here.
     if (d.stride_bytes != d.first.dense_bytes()) std::memset(d.first.data, 0, ResultBytes(d));
   }
+  if (has_top_k) {
+    std::byte* const direct = shared_.indices.direct();
+    indices = reinterpret_cast<int64_t*>(direct != nullptr ? direct : take(ResultBytes(IndexLayout())).data());
+  }
   if (d.span_bytes() == 0) return absl::OkStatus();
-  const v1::Layer& layer = request.layers(0);
-  ABSL_RETURN_IF_ERROR(stage(request.a(), shared_a_, a));
-  if (beta != 0) {
-    ABSL_RETURN_IF_ERROR(stage(layer.c(), shared_c_, c));
+  ABSL_RETURN_IF_ERROR(stage(request.a(), shared_.a, a));
+  for (int i = 0; i < request.layers_size(); ++i) {
+    const v1::Layer& sent = request.layers(i);
+    JobLayer& layer = layers[i];
+    if (layer.beta != 0) {
+      ABSL_RETURN_IF_ERROR(stage(sent.c(), shared_.c[i], layer.c));
+    }
+    if (layer.bias && sent.bias().has_matrix()) {
+      ABSL_RETURN_IF_ERROR(stage(sent.bias().matrix(), {}, layer.bias->stack));
+    }
+    if (sent.b().has_matrix()) {
+      ABSL_RETURN_IF_ERROR(stage_b(sent.b().matrix(), layer.type, layer.b));
+    }
   }
-  if (stored_.file || held_) {
-    weights = held_ ? held_->weights : backend_.weights.Find(stored_);
-    return absl::OkStatus();
-  }
-  if (PreparedBytes(b.first, type) <= kLargestBatchedB) return stage(layer.b().matrix(), {}, b);
-  absl::Cord::CharIterator position = layer.b().matrix().data().char_begin();
-  auto source = [&position](std::span<std::byte> bytes) {
-    wire::ReadCord(position, bytes.data(), std::ssize(bytes));
-    return absl::OkStatus();
-  };
-  ABSL_ASSIGN_OR_RETURN(weights, backend_.engine.Load(b, type, source, take(b.span_bytes())));
   return absl::OkStatus();
 }
 
-void Multiplication::SubmitOnceLoaded() {
-  backend_.weights.Load(stored_, [this](absl::StatusOr<std::shared_ptr<const Weights>> loaded) {
-    if (!loaded.ok()) return Finish(loaded.status());
-    weights = *std::move(loaded);
+bool Multiplication::FindWeights() {
+  if (operands_.wanted().empty()) return true;
+  if (const WeightCache::Found found = backend_.weights.Find(operands_.wanted()); !found.empty()) {
+    operands_.Attach(found);
+    return true;
+  }
+  backend_.weights.Load(operands_.wanted(), [this](const absl::StatusOr<WeightCache::Found>& found) {
+    if (!found.ok()) return Finish(found.status());
+    operands_.Attach(*found);
     Job* const job = this;
     backend_.scheduler.Submit({&job, 1});
   });
+  return false;
 }
 
 void Multiplication::StageGroup(std::span<const Arrival> group, int64_t bytes, std::vector<Job*>& ready) {
@@ -180,9 +187,7 @@ void Multiplication::StageGroup(std::span<const Arrival> group, int64_t bytes, s
     offset += one->staged_bytes_;
     if (!status.ok() || one->d.span_bytes() == 0) {
       one->Finish(std::move(status));
-    } else if (one->stored_.file && !one->weights) {
-      one->SubmitOnceLoaded();
-    } else {
+    } else if (one->FindWeights()) {
       ready.push_back(one);
     }
   }
@@ -214,20 +219,29 @@ void Multiplication::Start(std::span<const Arrival> arrivals) {
 }
 
 absl::Status Multiplication::Respond(v1::MultiplyResponse& response) {
+  auto check = [](const Shared& shared) {
+    return shared.direct() != nullptr ? shared.region->CheckIntact() : absl::OkStatus();
+  };
+  auto deliver = [&](const ConstStack& result, const Shared& shared, auto set) {
+    if (shared.direct() != nullptr) return check(shared);
+    if (shared.region) return shared.region->Write(shared.offset, result);
+    set(wire::Alias({lease_, result.first.data}, ResultBytes(result)));
+    return absl::OkStatus();
+  };
+  ABSL_RETURN_IF_ERROR(check(shared_.a));
+  for (const Shared& c : shared_.c) ABSL_RETURN_IF_ERROR(check(c));
   const ConstStack result{d.first, d.count, d.stride_bytes};
-  for (const Shared* shared : {&shared_a_, &shared_c_, &shared_d_}) {
-    ABSL_RETURN_IF_ERROR(shared->direct() != nullptr ? shared->region->CheckIntact() : absl::OkStatus());
-  }
-  if (!shared_d_.region) {
-    response.mutable_d()->set_data(wire::Alias({std::move(lease_), d.first.data}, ResultBytes(d)));
-  } else if (shared_d_.direct() == nullptr) {
-    ABSL_RETURN_IF_ERROR(shared_d_.region->Write(shared_d_.offset, result));
+  ABSL_RETURN_IF_ERROR(
+      deliver(result, shared_.d, [&](const absl::Cord& data) { response.mutable_d()->set_data(data); }));
+  if (has_top_k) {
+    ABSL_RETURN_IF_ERROR(
+        deliver(IndexLayout(), shared_.indices, [&](const absl::Cord& data) { response.set_indices(data); }));
   }
   wire::EncodeLayout(result, output_order_, *response.mutable_d());
-  if (stored_.file) {
+  for (const std::shared_ptr<const StoredFile>& file : operands_.files()) {
     v1::FileVersion& version = *response.add_versions();
-    version.set_name(stored_.file->name);
-    version.set_version(stored_.file->version);
+    version.set_name(file->name);
+    version.set_version(file->version);
   }
   return absl::OkStatus();
 }
@@ -238,10 +252,9 @@ void Multiplication::Finish(absl::Status status) {
   if (status.ok()) status = Respond(response);
   // A slow reader should hold nothing but its reply.
   lease_.reset();
-  weights.reset();
-  held_.reset();
-  stored_.file.reset();
-  shared_a_ = shared_c_ = shared_d_ = {};
+  layers.clear();
+  operands_ = {};
+  shared_ = {};
   backend_.Account(method_, status);
   Reply(status, std::move(response));
 }

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "proto/wire.h"
 #include "server/rpc/backend.h"
+#include "server/rpc/operands.h"
 
 namespace gemmserve {
 
@@ -32,7 +33,7 @@ class Multiplication : public Job {
   virtual void Reply(const absl::Status& status, v1::MultiplyResponse response) = 0;
 
  private:
-  // Where a matrix is, if in shared memory.
+  // A place in shared memory, or none.
   struct Shared {
     std::shared_ptr<const SharedRegion> region;
     int64_t offset = 0;
@@ -40,23 +41,31 @@ class Multiplication : public Job {
   };
 
   absl::Status Prepare(const v1::MultiplyRequest& request);
-  absl::StatusOr<ConstStack> FindB(const v1::Layer& layer);
+  absl::Status FindRegions(const v1::MultiplyRequest& request);
+  // Sets staged_bytes_, if the request is within the limits.
+  absl::Status Measure(const v1::MultiplyRequest& request);
   absl::StatusOr<Shared> FindShared(const v1::SharedLocation& location, const ConstStack& stack,
                                     std::string_view field) const;
   // Copies the operands to staged_bytes_ of `lease`.
   absl::Status Stage(const v1::MultiplyRequest& request, Lease lease);
   // Admits requests together, and adds those that can run now to `ready`.
   static void StageGroup(std::span<const Arrival> group, int64_t bytes, std::vector<Job*>& ready);
-  void SubmitOnceLoaded();
+  // Whether the stored operands are on the device. If not, the job is submitted once they are.
+  bool FindWeights();
+  // The indices of a top-k, as elements of their size.
+  ConstStack IndexLayout() const;
   absl::Status Respond(v1::MultiplyResponse& response);
 
   Backend& backend_;
   const Method method_;
-  WantedWeights stored_;  // Has no file unless B is stored.
-  std::shared_ptr<const HeldOperand> held_;
-  Shared shared_a_;
-  Shared shared_c_;
-  Shared shared_d_;
+  Operands operands_;
+  // Where the matrices are, if in shared memory.
+  struct Regions {
+    Shared a;
+    absl::InlinedVector<Shared, 1> c;  // For each layer.
+    Shared d;
+    Shared indices;
+  } shared_;
   Order output_order_ = Order::kRowMajor;
   int64_t staged_bytes_ = 0;
   Lease lease_;

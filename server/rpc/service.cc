@@ -85,6 +85,8 @@ grpc::Status Service::GetServerInfo(grpc::ServerContext* context, const v1::GetS
     response->set_max_message_bytes(backend_.max_message_bytes());
     response->set_staging_bytes(backend_.staging.capacity());
     response->set_shared_memory(backend_.shares_memory);
+    response->set_max_layers(kMaxLayers);
+    response->set_max_top_k(kMaxTopK);
     return absl::OkStatus();
   });
 }

@@ -9,6 +9,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "proto/errors.h"
+#include "proto/wire.h"
 
 namespace gemmserve {
 namespace {
@@ -16,10 +17,28 @@ namespace {
 // Messages stay well under the 4 MiB that gRPC clients accept by default.
 constexpr int64_t kMessageBytes = 1 << 20;
 
+void Describe(std::string_view file, const StoredModel& model, v1::Model& info) {
+  for (const ModelLayer& listed : model.layers) {
+    v1::Layer& layer = *info.add_layers();
+    layer.mutable_b()->set_stored(absl::StrCat(file, "/", listed.weight));
+    if (listed.bias) layer.mutable_bias()->set_stored(absl::StrCat(file, "/", *listed.bias));
+    layer.set_transpose_b(listed.transpose);
+    if (listed.alpha != 1) layer.set_alpha(listed.alpha);
+    layer.set_activation(wire::Encode(listed.activation));
+    layer.set_normalize(listed.normalize);
+  }
+  info.set_top_k(model.top_k);
+  info.set_input_cols(model.signature.input_cols);
+  info.set_output_cols(model.signature.output_cols);
+  info.set_type(wire::Encode(model.signature.type));
+}
+
 void Describe(const StoredFile& file, std::span<const TensorEntry> tensors, v1::FileInfo& info) {
   info.set_name(file.name);
   info.set_version(file.version);
   info.set_size_bytes(file.size_bytes);
+  if (file.model.ok()) Describe(file.name, *file.model, *info.mutable_model());
+  if (file.has_broken_model()) info.set_error(AboutFile(file.name, file.model.status()).message());
   for (const TensorEntry& tensor : tensors) {
     v1::TensorInfo& entry = *info.add_tensors();
     entry.set_name(tensor.name);

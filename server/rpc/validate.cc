@@ -1,14 +1,15 @@
 #include "server/rpc/validate.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
-#include <string>
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/str_cat.h"
 #include "proto/errors.h"
+#include "tensor/model.h"
 #include "tensor/promotion.h"
+#include "tensor/text.h"
 
 namespace gemmserve {
 namespace {
@@ -17,66 +18,112 @@ using wire::InvalidField;
 
 std::string Size(const Layout& layout) { return absl::StrCat(layout.rows, " x ", layout.cols); }
 
-absl::Status CheckDepths(const v1::MultiplyRequest& request, const Layout& a, const Layout& b) {
+absl::Status RefuseUnknownFields(const auto& message, LayerField field) {
+  return message.unknown_fields().empty() ? absl::OkStatus() : wire::RefuseUnknownFields(message, field());
+}
+
+absl::Status CheckOperand(const v1::Operand& operand, LayerField field) {
+  ABSL_RETURN_IF_ERROR(RefuseUnknownFields(operand, field));
+  if (operand.source_case() == v1::Operand::SOURCE_NOT_SET) return InvalidField(field(), "is missing");
+  if (operand.version() != 0 && !operand.has_stored())
+    return InvalidField(field(".version"), "is for stored operands only");
+  if (operand.matrix().has_shared())
+    return InvalidField(field(".matrix.shared"), "is for A and C only; store it or send it");
+  return absl::OkStatus();
+}
+
+// `a` is what layer `index` is given.
+absl::Status CheckDepths(const v1::MultiplyRequest& request, int index, const Layout& a, const Layout& b) {
   if (a.cols == b.rows) return absl::OkStatus();
-  std::string hint;
-  if (a.cols == b.cols) {
-    hint =
-        request.layers(0).transpose_b() ? "; without transpose_b they would fit" : "; with transpose_b they would fit";
-  } else if (a.rows == b.rows) {
-    hint = request.transpose_a() ? "; without transpose_a they would fit" : "; with transpose_a they would fit";
+  auto with = [](bool set, std::string_view flag) {
+    return absl::StrCat(set ? "; without " : "; with ", flag, " they would fit");
+  };
+  std::string hint = index == 0 && a.rows == b.rows ? with(request.transpose_a(), "transpose_a") : "";
+  if (request.has_model()) {
+    return InvalidField("a", absl::StrCat("does not fit the model ", Quote(request.model().name()), ": op(A) is ",
+                                          Size(a), " and its first layer is ", Size(b), hint));
   }
-  return InvalidField("layers[0].b",
-                      absl::StrCat("does not fit a: op(A) is ", Size(a), " and op(B) is ", Size(b), hint));
+  if (a.cols == b.cols) hint = with(request.layers(index).transpose_b(), "transpose_b");
+  return InvalidField(LayerField{index}(".b"),
+                      absl::StrCat("does not fit ", index == 0 ? "a: op(A) is " : "the layer before: its result is ",
+                                   Size(a), " and op(B) is ", Size(b), hint));
 }
 
 // A factor must keep its meaning in the type of the sums.
-absl::Status CheckFactor(double factor, DType type, std::string_view field) {
+absl::Status CheckFactor(double factor, DType type, LayerField field) {
   const double size = std::abs(factor);
   if (type == DType::kF64 || !std::isnormal(factor) ||
       (size >= std::numeric_limits<float>::min() && size <= std::numeric_limits<float>::max())) {
     return absl::OkStatus();
   }
-  return InvalidField(field, absl::StrCat("is ", factor, ", outside the range of FP32; ask for an f64 output"));
+  return InvalidField(field(), absl::StrCat("is ", factor, ", outside the range of FP32; ask for an f64 output"));
 }
 
-absl::Status SelectRange(const v1::Operand& operand, Job& job) {
-  if (!operand.has_range()) return absl::OkStatus();
-  const v1::Range& range = operand.range();
-  if (operand.has_matrix()) return InvalidField("layers[0].b.range", "is for stored and held operands only");
-  if (range.first() < 0 || range.count() < 0 || range.count() > job.b.count - range.first()) {
-    return InvalidField("layers[0].b.range", absl::StrCat("is ", range.count(), " from ", range.first(),
-                                                          ", but there are ", job.b.count, " matrices"));
+// Pairs a stack of `other` matrices with the `count` so far.
+absl::Status Pair(int64_t other, LayerField field, int64_t& count) {
+  if (count != 1 && other != 1 && other != count) {
+    return InvalidField(field(), absl::StrCat("has ", other, " matrices, which cannot be paired with ", count));
   }
-  job.first_weight = range.first();
-  job.b.count = range.count();
+  if (other != 1) count = other;
   return absl::OkStatus();
 }
 
-absl::StatusOr<int64_t> ResultCount(const Job& job) {
-  int64_t count = job.a.count;
-  for (const auto& [field, other] : {std::pair("layers[0].b", job.b.count), {"layers[0].c", job.c.count}}) {
-    if (count != 1 && other != 1 && other != count) {
-      return InvalidField(field, absl::StrCat("has ", other, " matrices, which cannot be paired with ", count));
+// Checks C and the bias against the layer's `rows` x N, and sets its types. `types` has A's.
+absl::Status CompleteLayer(int index, int64_t rows, OperandTypes types, JobLayer& layer) {
+  const int64_t n = layer.b.stack.first.cols;
+  types.b = layer.b.stack.first.type;
+  if (layer.beta != 0) {
+    if (layer.c.first.rows != rows || layer.c.first.cols != n) {
+      return InvalidField(LayerField{index}(".c"),
+                          absl::StrCat("is ", Size(layer.c.first), ", but the product is ", rows, " x ", n));
     }
-    if (other != 1) count = other;
+    types.c = layer.c.first.type;
   }
-  return count;
+  if (layer.bias) {
+    const ConstStack& bias = layer.bias->stack;
+    if (bias.count != 1 || bias.first.cols != 1 || bias.first.rows != n) {
+      const std::string has = bias.count != 1        ? absl::StrCat("has ", bias.count, " matrices")
+                              : bias.first.cols != 1 ? absl::StrCat("is ", Size(bias.first))
+                                                     : absl::StrCat("has ", bias.first.rows, " values");
+      return InvalidField(LayerField{index}(".bias"),
+                          absl::StrCat(has, ", and must be one row or column of ", n, ", the product's width"));
+    }
+    types.bias = bias.first.type;
+  }
+  layer.type = types.product();
+  layer.result = types.result();
+  ABSL_RETURN_IF_ERROR(CheckFactor(layer.alpha, layer.type, {index, ".alpha"}));
+  return CheckFactor(layer.beta, layer.type, {index, ".beta"});
 }
 
-absl::Status SetResult(const v1::MultiplyRequest& request, DType type, Job& job) {
-  const int64_t m = job.a.first.rows;
-  const int64_t n = job.b.first.cols;
-  ABSL_ASSIGN_OR_RETURN(const int64_t count, ResultCount(job));
+// Narrows `d` to the values that are kept.
+absl::Status ApplyTopK(const v1::MultiplyRequest& request, int64_t top_k, Layout& d) {
+  if (top_k == 0)
+    return request.has_indices_shared() ? InvalidField("indices_shared", "needs a top_k") : absl::OkStatus();
+  if (top_k < 0) return InvalidField("top_k", absl::StrCat("is ", top_k, ", and cannot be negative"));
+  d.cols = std::min(d.cols, top_k);
+  if (d.cols > kMaxTopK) {
+    return InvalidField("top_k", absl::StrCat("is ", top_k, ", and the limit is ", kMaxTopK),
+                        absl::StatusCode::kResourceExhausted);
+  }
+  if (request.output_order() == v1::ORDER_COLUMN_MAJOR)
+    return InvalidField("output_order", "must be row-major with a top_k");
+  return absl::OkStatus();
+}
+
+// `shape` has D's type and size.
+absl::Status SetResult(const v1::MultiplyRequest& request, const Layout& shape, int64_t count, Job& job) {
   ABSL_ASSIGN_OR_RETURN(const Order order, wire::Decode(request.output_order(), "output_order"));
   const int64_t leading = request.output_leading_dimension();
-  const int64_t least = order == Order::kRowMajor ? n : m;
+  const int64_t least = order == Order::kRowMajor ? shape.cols : shape.rows;
   if (leading != 0 && (leading < least || leading > kMaxDimension)) {
     return InvalidField("output_leading_dimension",
                         absl::StrCat("is ", leading, ", and must be 0 or from ", least, " to ", kMaxDimension));
   }
-  const std::optional<ConstStack> d = wire::PaddedStack(type, m, n, order, leading, count);
-  if (!d) return InvalidField("d", "would have more than 2^62 bytes", absl::StatusCode::kResourceExhausted);
+  const std::optional<ConstStack> d = wire::PaddedStack(shape.type, shape.rows, shape.cols, order, leading, count);
+  if (!d || (job.has_top_k && !wire::PaddedStack(DType::kF64, shape.rows, shape.cols, order, leading, count))) {
+    return InvalidField("d", "would have more than 2^62 bytes", absl::StatusCode::kResourceExhausted);
+  }
   job.d = {{d->first.layout()}, d->count, d->stride_bytes};
   return absl::OkStatus();
 }
@@ -91,56 +138,83 @@ absl::StatusOr<bool> IsFast(v1::Precision precision) {
 absl::Status ValidateStructure(const v1::MultiplyRequest& request) {
   ABSL_RETURN_IF_ERROR(wire::RefuseUnknownFields(request, "request"));
   if (!request.has_a()) return InvalidField("a", "is missing");
-  if (request.layers_size() != 1) {
-    return InvalidField("layers", absl::StrCat("has ", request.layers_size(), " entries, and must have 1"));
+  if (request.has_model()) {
+    if (request.layers_size() > 0) return InvalidField("layers", "must be empty, since there is a model");
+    return wire::RefuseUnknownFields(request.model(), "model");
   }
-  const v1::Operand& b = request.layers(0).b();
-  ABSL_RETURN_IF_ERROR(wire::RefuseUnknownFields(request.layers(0), "layers[0]"));
-  ABSL_RETURN_IF_ERROR(wire::RefuseUnknownFields(b, "layers[0].b"));
-  if (b.source_case() == v1::Operand::SOURCE_NOT_SET) return InvalidField("layers[0].b", "is missing");
-  if (b.version() != 0 && !b.has_stored()) return InvalidField("layers[0].b.version", "is for stored operands only");
-  if (b.matrix().has_shared())
-    return InvalidField("layers[0].b.matrix.shared", "is for A and C only; store B or send it");
-  if (b.has_held() && request.layers(0).transpose_b()) {
-    return InvalidField("layers[0].transpose_b", "cannot apply to a held operand; hold it in the other order");
+  if (request.layers_size() < 1 || request.layers_size() > kMaxLayers) {
+    return InvalidField("layers",
+                        absl::StrCat("has ", request.layers_size(), " entries, and must have 1 to ", kMaxLayers));
+  }
+  for (int i = 0; i < request.layers_size(); ++i) {
+    const v1::Layer& layer = request.layers(i);
+    ABSL_RETURN_IF_ERROR(RefuseUnknownFields(layer, {i}));
+    ABSL_RETURN_IF_ERROR(CheckOperand(layer.b(), {i, ".b"}));
+    if (layer.b().has_held() && layer.transpose_b()) {
+      return InvalidField(LayerField{i}(".transpose_b"), "cannot apply to a held operand; hold it in the other order");
+    }
+    if (!layer.has_bias()) continue;
+    ABSL_RETURN_IF_ERROR(CheckOperand(layer.bias(), {i, ".bias"}));
+    if (layer.bias().has_held())
+      return InvalidField(LayerField{i}(".bias.held"), "is for B only; store the bias or send it");
   }
   return absl::OkStatus();
 }
 
-absl::Status ValidateOperation(const v1::MultiplyRequest& request, const ConstStack& b, Job& job) {
-  const v1::Layer& layer = request.layers(0);
+absl::Status DecodeOptions(const v1::Layer& sent, LayerField field, JobLayer& layer) {
+  const absl::StatusOr<Activation> activation = wire::Decode(sent.activation(), "");
+  if (!activation.ok()) return wire::Decode(sent.activation(), field(".activation")).status();
+  layer.activation = *activation;
+  layer.normalize = sent.normalize();
+  layer.alpha = sent.has_alpha() ? sent.alpha() : 1;
+  layer.beta = sent.beta();
+  if (layer.beta == 0) return absl::OkStatus();
+  if (!sent.has_c()) return InvalidField(field(".c"), absl::StrCat("is missing, but beta is ", layer.beta));
+  ABSL_ASSIGN_OR_RETURN(layer.c, wire::DecodeWithData(sent.c(), field(".c")));
+  return absl::OkStatus();
+}
+
+absl::Status SelectRange(const v1::Operand& source, LayerField field, JobOperand& operand) {
+  if (!source.has_range()) return absl::OkStatus();
+  const v1::Range& range = source.range();
+  if (source.has_matrix() || field.within != ".b")
+    return InvalidField(field(".range"), "is for a stored or held B only");
+  if (range.first() < 0 || range.count() < 0 || range.count() > operand.stack.count - range.first()) {
+    return InvalidField(field(".range"), absl::StrCat("is ", range.count(), " from ", range.first(), ", but there are ",
+                                                      operand.stack.count, " matrices"));
+  }
+  operand.first = range.first();
+  operand.stack.count = range.count();
+  return absl::OkStatus();
+}
+
+absl::Status ValidateOperation(const v1::MultiplyRequest& request, int64_t top_k, Job& job) {
   ABSL_ASSIGN_OR_RETURN(const ConstStack a, wire::DecodeWithData(request.a(), "a"));
   job.a = TransposedIf(request.transpose_a(), a);
-  job.b = b;
-  ABSL_RETURN_IF_ERROR(SelectRange(layer.b(), job));
-  ABSL_RETURN_IF_ERROR(CheckDepths(request, job.a.first, b.first));
-
-  OperandTypes types{a.first.type, b.first.type};
-  job.alpha = layer.has_alpha() ? layer.alpha() : 1;
-  job.beta = layer.beta();
-  if (job.beta != 0) {
-    if (!layer.has_c()) return InvalidField("layers[0].c", absl::StrCat("is missing, but beta is ", job.beta));
-    ABSL_ASSIGN_OR_RETURN(job.c, wire::DecodeWithData(layer.c(), "layers[0].c"));
-    if (job.c.first.rows != job.a.first.rows || job.c.first.cols != b.first.cols) {
-      return InvalidField("layers[0].c", absl::StrCat("is ", Size(job.c.first), ", but the product is ",
-                                                      job.a.first.rows, " x ", b.first.cols));
+  ABSL_ASSIGN_OR_RETURN(const bool fast, IsFast(request.precision()));
+  Layout flowing = job.a.first;
+  int64_t count = a.count;
+  for (int i = 0; i < std::ssize(job.layers); ++i) {
+    JobLayer& layer = job.layers[i];
+    OperandTypes types{.a = flowing.type, .fast = fast};
+    if (&layer == &job.layers.back() && request.output_type() != v1::DATA_TYPE_UNSPECIFIED) {
+      ABSL_ASSIGN_OR_RETURN(types.output, wire::Decode(request.output_type(), "output_type"));
     }
-    types.c = job.c.first.type;
+    ABSL_RETURN_IF_ERROR(CheckDepths(request, i, flowing, layer.b.stack.first));
+    ABSL_RETURN_IF_ERROR(CompleteLayer(i, flowing.rows, types, layer));
+    ABSL_RETURN_IF_ERROR(Pair(layer.b.stack.count, {i, ".b"}, count));
+    ABSL_RETURN_IF_ERROR(Pair(layer.c.count, {i, ".c"}, count));
+    flowing = Layout::Of(layer.result, flowing.rows, layer.b.stack.first.cols);
   }
-  if (request.output_type() != v1::DATA_TYPE_UNSPECIFIED) {
-    ABSL_ASSIGN_OR_RETURN(types.output, wire::Decode(request.output_type(), "output_type"));
-  }
-  ABSL_ASSIGN_OR_RETURN(types.fast, IsFast(request.precision()));
-  job.type = types.product();
-  ABSL_RETURN_IF_ERROR(CheckFactor(job.alpha, job.type, "layers[0].alpha"));
-  ABSL_RETURN_IF_ERROR(CheckFactor(job.beta, job.type, "layers[0].beta"));
 
   if (!v1::Priority_IsValid(request.priority())) {
     return InvalidField("priority", absl::StrCat("is ", request.priority(), ", which is not a priority"));
   }
   if (request.priority() == v1::PRIORITY_LOW) job.priority = Priority::kLow;
   if (request.priority() == v1::PRIORITY_HIGH) job.priority = Priority::kHigh;
-  return SetResult(request, types.result(), job);
+  job.has_top_k = top_k != 0;
+  ABSL_RETURN_IF_ERROR(ApplyTopK(request, top_k, flowing));
+  return SetResult(request, flowing, count, job);
 }
 
 }  // namespace gemmserve

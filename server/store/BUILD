@@ -5,10 +5,14 @@ package(default_visibility = [
 
 cc_library(
     name = "store",
-    srcs = ["store.cc"],
+    srcs = [
+        "store.cc",
+        "unfinished.cc",
+        "unfinished.h",
+    ],
     hdrs = ["store.h"],
     deps = [
-        "//tensor:safetensors",
+        "//tensor:model",
         "@conda//:utf8",
     ],
 )

@@ -13,6 +13,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "server/store/unfinished.h"
 #include "tensor/text.h"
 #include "utf8_validity.h"
 
@@ -39,12 +40,20 @@ int64_t VersionOf(const struct stat& status) {
   return static_cast<int64_t>(hash >> 12) + 1;
 }
 
+absl::StatusOr<StoredModel> ModelOf(const SafetensorsHeader& header) {
+  ABSL_ASSIGN_OR_RETURN(std::optional<Model> model, Model::Of(header));
+  if (!model) return absl::FailedPreconditionError("it is not a model, since it lists no layers and is not one matrix");
+  ABSL_ASSIGN_OR_RETURN(const ModelSignature signature, model->Signature(header.tensors()));
+  return StoredModel{*std::move(model), signature};
+}
+
 absl::StatusOr<std::shared_ptr<const StoredFile>> Describe(std::string_view name, absl::StatusOr<File> file) {
   ABSL_RETURN_IF_ERROR(file.status());
   ABSL_ASSIGN_OR_RETURN(const struct stat status, file->Stat());
   ABSL_ASSIGN_OR_RETURN(SafetensorsHeader header, SafetensorsHeader::Read(*file));
+  absl::StatusOr<StoredModel> model = ModelOf(header);
   return std::make_shared<StoredFile>(std::string(name), VersionOf(status), status.st_size, *std::move(file),
-                                      std::move(header));
+                                      std::move(header), std::move(model));
 }
 
 absl::Status NotStored(std::string_view name) {
@@ -104,7 +113,10 @@ absl::StatusOr<std::filesystem::path> Store::PathOf(std::string_view name) const
 absl::StatusOr<std::shared_ptr<const StoredFile>> Store::Read(std::string_view name) const {
   ABSL_ASSIGN_OR_RETURN(const std::filesystem::path path, PathOf(name));
   absl::StatusOr<std::shared_ptr<const StoredFile>> file = Describe(name, File::Open(path));
-  if (file.ok()) return file;
+  if (file.ok()) {
+    ABSL_RETURN_IF_ERROR(AboutFile(name, CheckFinished((*file)->file)));
+    return file;
+  }
   if (absl::IsNotFound(file.status())) return NotStored(name);
   return AboutFile(name, absl::FailedPreconditionError(file.status().message()));
 }
@@ -150,6 +162,8 @@ absl::StatusOr<std::shared_ptr<const StoredFile>> Store::Commit(std::string_view
   absl::StatusOr<std::shared_ptr<const StoredFile>> file =
       Describe(name, File::Adopt(dup(upload.file().descriptor()), "read the upload"));
   if (!file.ok()) return AboutFile(name, absl::InvalidArgumentError(file.status().message()));
+  if ((*file)->has_broken_model())
+    return AboutFile(name, absl::InvalidArgumentError((*file)->model.status().message()));
   const absl::Status committed = upload.Commit(AtomicFile::Durability::kOnDisk);
   Refresh(name);
   ABSL_RETURN_IF_ERROR(AboutChange(name, committed));

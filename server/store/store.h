@@ -14,9 +14,14 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "tensor/file.h"
+#include "tensor/model.h"
 #include "tensor/safetensors.h"
 
 namespace gemmserve {
+
+struct StoredModel : Model {
+  ModelSignature signature;
+};
 
 // One version of a file. It stays readable after the file is replaced or deleted.
 struct StoredFile {
@@ -25,8 +30,12 @@ struct StoredFile {
   int64_t size_bytes;
   File file;
   SafetensorsHeader header;
+  absl::StatusOr<StoredModel> model;  // Or why the file cannot be run.
   // Set once the store has another version, or none.
   mutable std::atomic<bool> outdated = false;
+
+  // Whether the metadata lists layers, and those are wrong.
+  bool has_broken_model() const { return !model.ok() && header.metadata().contains(kModelKey); }
 
   // UNAVAILABLE if someone has written into this very file since it was opened, so that what was read may be mixed.
   absl::Status CheckUnchanged() const;
@@ -46,7 +55,8 @@ class Store {
   // Creates the directory if need be, and removes what interrupted uploads left in it.
   static absl::StatusOr<std::unique_ptr<Store>> Open(const std::filesystem::path& directory);
 
-  // The version that the store last saw. Touches the disk only the first time.
+  // The version that the store last saw. Touches the disk only the first time. UNAVAILABLE while the file is being
+  // copied in.
   absl::StatusOr<std::shared_ptr<const StoredFile>> Get(std::string_view name);
   // The version on disk now, which Get does not keep open.
   absl::StatusOr<std::shared_ptr<const StoredFile>> Read(std::string_view name) const;

@@ -20,11 +20,9 @@ class BatcherTest : public ::testing::Test {
  protected:
   TestJob& Make(int64_t rows, ClientId client = 1, Priority priority = Priority::kNormal) {
     TestJob& job = jobs_.emplace_back();
-    job.type = DType::kF16;
     job.a = {{Layout::Of(DType::kF16, rows, 1024)}};
-    job.b = {{Layout::Of(DType::kF16, 1024, 1024)}};
+    job.layers = {{{DType::kF16, DType::kF16}, {{{Layout::Of(DType::kF16, 1024, 1024)}}, weights_}}};
     job.d = {{Layout::Of(DType::kF16, rows, 1024)}};
-    job.weights = weights_;
     job.client = client;
     job.priority = priority;
     return job;
@@ -67,7 +65,7 @@ TEST_F(BatcherTest, WhatWaitsIsTakenTogetherUpToTheLimits) {
   EXPECT_EQ(Take().size(), 50);
   EXPECT_EQ(Take().size(), 20);
   for (int i = 0; i < 20; ++i) Add(10);
-  EXPECT_EQ(Take().size(), 12);
+  EXPECT_EQ(Take().size(), 13);
 }
 
 TEST_F(BatcherTest, ALargeJobIsCutAndEndsWithItsLastReturnedPiece) {
@@ -148,15 +146,45 @@ TEST_F(BatcherTest, AFailedJobStopsButEndsOnlyWhenNoPieceIsOut) {
 
 TEST_F(BatcherTest, OnlyRowsThatShareALayerAreStacked) {
   Add(2);
-  Add(1).alpha = 2;
-  Add(1).weights = std::make_shared<Weights>();
-  Add(1).first_weight = 1;
-  Add(1).d.first.type = DType::kF32;
+  Add(1).layers[0].alpha = 2;
+  Add(1).layers[0].b.weights = std::make_shared<Weights>();
+  Add(1).layers[0].b.first = 1;
+  Add(1).layers[0].result = DType::kF32;
+  Add(1).layers[0].activation = Activation::kRelu;
+  Add(1).layers[0].normalize = true;
+  Add(1).layers[0].bias = {{}, weights_};
+  Add(1).layers.resize(2, jobs_[0].layers[0]);
   Add(4).a = {{Layout::Of(DType::kF16, 4, 1024, Order::kColumnMajor)}};
   Add(3);
   std::vector<int64_t> rows;
   for (const Product& product : StackPieces(Take())) rows.push_back(product.rows());
-  EXPECT_THAT(rows, ::testing::ElementsAre(5, 1, 1, 1, 1, 4));
+  EXPECT_THAT(rows, ::testing::ElementsAre(5, 1, 1, 1, 1, 1, 1, 1, 1, 4));
+}
+
+TEST_F(BatcherTest, RowsWithDifferentKAreStacked) {
+  for (const int k : {1, 100, 1000, 7}) {
+    TestJob& job = Add(1);
+    job.has_top_k = true;
+    job.d.first.cols = k;
+  }
+  Add(1);
+  const std::vector<Product> products = StackPieces(Take());
+  ASSERT_EQ(products.size(), 3);
+  EXPECT_EQ(products[0].rows(), 3);
+  EXPECT_EQ(products[0].cols(), 100);
+}
+
+TEST_F(BatcherTest, QueriesOfAVeryLargeCorpusShareAPassAndKeepOutOfSmallBatches) {
+  batcher_ = Batcher({});
+  for (int i = 0; i < 256; ++i) {
+    TestJob& job = Make(1);
+    job.layers[0].b.stack.first.cols = 2000000;
+    job.has_top_k = true;
+    job.d.first.cols = 10;
+    batcher_.Add(&job);
+    EXPECT_FALSE(batcher_.IsSmall(job));
+  }
+  EXPECT_GE(Take().size(), 250);
 }
 
 }  // namespace

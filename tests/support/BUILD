@@ -10,7 +10,10 @@ package(
 
 cc_library(
     name = "error_bound",
-    hdrs = ["error_bound.h"],
+    hdrs = [
+        "error_bound.h",
+        "layer_oracle.h",
+    ],
     deps = ["//tensor:matrix"],
 )
 

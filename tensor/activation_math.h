@@ -1,0 +1,113 @@
+// The arithmetic of the activations, for the host and the device. Infinities give the limits, and NaN stays NaN.
+#pragma once
+
+#include <cmath>
+#include <numbers>
+#include <type_traits>
+
+#include "tensor/activation.h"
+
+#ifdef __CUDACC__
+#define GEMMSERVE_ANYWHERE __host__ __device__ __forceinline__
+#else
+#define GEMMSERVE_ANYWHERE inline
+#endif
+
+namespace gemmserve {
+namespace activation_internal {
+
+// On the device these two are one instruction each, good to 2 units in the last place.
+GEMMSERVE_ANYWHERE float Exp2(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return std::exp2(x);
+#endif
+}
+
+GEMMSERVE_ANYWHERE float Reciprocal(float x) {
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return 1 / x;
+#endif
+}
+
+// Unlike fmax, keeps a NaN.
+template <typename T>
+GEMMSERVE_ANYWHERE T AtLeast(T x, T least) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<T, float>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(least));
+    return x;
+  }
+#endif
+  return x < least ? least : x;
+}
+
+GEMMSERVE_ANYWHERE float Sigmoid(float x) { return Reciprocal(1 + Exp2(x * -std::numbers::log2e_v<float>)); }
+GEMMSERVE_ANYWHERE double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+// The normal distribution's mass beyond t, from 0 to 40. Its logarithm is smooth, so in FP32 a polynomial for that,
+// fitted to the error of GELU, takes half the instructions of erff.
+GEMMSERVE_ANYWHERE float Tail(float t) {
+  float logarithm = -4.30228431e-09F;
+  for (const float coefficient :
+       {2.04908631e-07F, -3.86985266e-06F, 3.61577149e-05F, -1.50395921e-04F, -2.39185756e-04F, 7.19791418e-03F,
+        -5.25818542e-02F, -0.459184229F, -1.15110731F, -1.0F}) {
+    logarithm = std::fma(logarithm, t, coefficient);
+  }
+  return Exp2(logarithm);
+}
+GEMMSERVE_ANYWHERE double Tail(double t) { return std::erfc(t * (std::numbers::sqrt2 / 2)) / 2; }
+
+}  // namespace activation_internal
+
+template <Activation kActivation, typename T>
+GEMMSERVE_ANYWHERE T Activate(T x) {
+  using activation_internal::AtLeast;
+  using activation_internal::Sigmoid;
+  // Here the sigmoid is 0, and -Inf times that would be NaN.
+  constexpr T kFarLeft = -1000;
+  if constexpr (kActivation == Activation::kRelu) {
+    return AtLeast<T>(x, 0);
+  } else if constexpr (kActivation == Activation::kGelu) {
+    const T t = std::fmin(std::abs(x), T{40});
+    return std::fma(-t, activation_internal::Tail(t), AtLeast<T>(x, 0));
+  } else if constexpr (kActivation == Activation::kGeluTanh) {
+    constexpr double kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+    x = AtLeast(x, kFarLeft);
+    return x * Sigmoid(x * std::fma(x * x, static_cast<T>(0.044715 * kLinear), static_cast<T>(kLinear)));
+  } else if constexpr (kActivation == Activation::kSilu) {
+    return AtLeast(x, kFarLeft) * Sigmoid(x);
+  } else if constexpr (kActivation == Activation::kSigmoid) {
+    return Sigmoid(x);
+  } else {
+    return std::tanh(x);
+  }
+}
+
+// Calls `body(f)`, where f(x) applies `activation`, unless that is kNone.
+template <typename Body>
+GEMMSERVE_ANYWHERE void WithActivation(Activation activation, Body body) {
+  switch (activation) {
+    case Activation::kNone:
+      return;
+    case Activation::kRelu:
+      return body([](auto x) { return Activate<Activation::kRelu>(x); });
+    case Activation::kGelu:
+      return body([](auto x) { return Activate<Activation::kGelu>(x); });
+    case Activation::kGeluTanh:
+      return body([](auto x) { return Activate<Activation::kGeluTanh>(x); });
+    case Activation::kSilu:
+      return body([](auto x) { return Activate<Activation::kSilu>(x); });
+    case Activation::kSigmoid:
+      return body([](auto x) { return Activate<Activation::kSigmoid>(x); });
+    case Activation::kTanh:
+      return body([](auto x) { return Activate<Activation::kTanh>(x); });
+  }
+}
+
+}  // namespace gemmserve

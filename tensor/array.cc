@@ -27,6 +27,15 @@ Stack Array::stack() const {
   return stack;
 }
 
+absl::StatusOr<IndexArray> IndexArray::Allocate(Shape shape) {
+  ABSL_ASSIGN_OR_RETURN(const Array storage, Array::Allocate(DType::kF64, std::move(shape)));
+  return In(storage);
+}
+
+IndexArray IndexArray::In(const Array& storage) {
+  return {storage.shape, std::reinterpret_pointer_cast<int64_t>(storage.data)};
+}
+
 absl::StatusOr<Array> InRowMajorOrder(const Array& array) {
   Array result = array;
   result.order = Order::kRowMajor;

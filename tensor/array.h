@@ -35,6 +35,19 @@ struct Array {
   Stack stack() const;
 };
 
+// The indices of a top-k, in C's order. It shares ownership of them.
+struct IndexArray {
+  Shape shape;
+  std::shared_ptr<int64_t> data;
+
+  // As Array::Allocate.
+  static absl::StatusOr<IndexArray> Allocate(Shape shape);
+  // Over the memory of `storage`, whose elements are aligned and have 8 bytes.
+  static IndexArray In(const Array& storage);
+
+  std::span<int64_t> values() const { return {data.get(), static_cast<size_t>(CheckedProduct(shape).value_or(0))}; }
+};
+
 // `array` itself if it is in C's order, and otherwise a copy that is.
 absl::StatusOr<Array> InRowMajorOrder(const Array& array);
 

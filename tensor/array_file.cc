@@ -55,13 +55,24 @@ absl::StatusOr<Array> LoadArray(const ArrayPath& path) {
 
 absl::StatusOr<ArrayWriter> ArrayWriter::Create(const std::filesystem::path& path, DType type, const Shape& shape,
                                                 std::string_view tensor) {
+  return Open(path, type, shape, tensor);
+}
+
+absl::StatusOr<ArrayWriter> ArrayWriter::CreateForIndices(const std::filesystem::path& path, const Shape& shape) {
+  return Open(path, std::nullopt, shape, "indices");
+}
+
+absl::StatusOr<ArrayWriter> ArrayWriter::Open(const std::filesystem::path& path, std::optional<DType> type,
+                                              const Shape& shape, std::string_view tensor) {
+  const DType storage = type.value_or(DType::kF64);
   absl::StatusOr<ArrayWriter> writer = [&]() -> absl::StatusOr<ArrayWriter> {
-    const std::optional<int64_t> bytes = CheckedProduct(shape, SizeOf(type));
+    const std::optional<int64_t> bytes = CheckedProduct(shape, SizeOf(storage));
     if (!bytes) return absl::ResourceExhaustedError(absl::StrCat("no file can hold ", FormatShape(shape)));
-    const TensorEntry entry{std::string(tensor), std::string(SafetensorsName(type)), shape, 0, *bytes};
+    const TensorEntry entry{std::string(tensor), std::string(type ? SafetensorsName(*type) : "I64"), shape, 0, *bytes};
     ABSL_ASSIGN_OR_RETURN(const std::string header, path.extension() == ".safetensors"
                                                         ? EncodeSafetensorsHeader({&entry, 1})
-                                                        : EncodeNpyHeader(type, shape, Order::kRowMajor));
+                                                    : type ? EncodeNpyHeader(*type, shape, Order::kRowMajor)
+                                                           : EncodeNpyIndexHeader(shape));
     ABSL_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::CreateOutput(path));
     ABSL_RETURN_IF_ERROR(file.Append(header));
     // A full disk is an error here, and would be a SIGBUS later.
@@ -69,7 +80,8 @@ absl::StatusOr<ArrayWriter> ArrayWriter::Create(const std::filesystem::path& pat
     ABSL_RETURN_IF_ERROR(absl::ErrnoToStatus(posix_fallocate(file.file().descriptor(), 0, size),
                                              absl::StrCat("cannot reserve ", size, " bytes")));
     ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<std::byte> mapped, file.file().Map(size, /*writable=*/true));
-    return ArrayWriter(path, std::move(file), {type, shape, Order::kRowMajor, {mapped, mapped.get() + header.size()}});
+    return ArrayWriter(path, std::move(file),
+                       {storage, shape, Order::kRowMajor, {mapped, mapped.get() + header.size()}});
   }();
   if (!writer.ok()) return AtPath(path, writer.status());
   return writer;

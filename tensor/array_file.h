@@ -30,12 +30,18 @@ class ArrayWriter {
  public:
   static absl::StatusOr<ArrayWriter> Create(const std::filesystem::path& path, DType type, const Shape& shape,
                                             std::string_view tensor = "tensor");
+  // A file of int64.
+  static absl::StatusOr<ArrayWriter> CreateForIndices(const std::filesystem::path& path, const Shape& shape);
 
   // In C's order.
   const Array& array() const { return array_; }
+  IndexArray indices() const { return IndexArray::In(array_); }
   absl::Status Commit();
 
  private:
+  // Without a type, the elements are int64.
+  static absl::StatusOr<ArrayWriter> Open(const std::filesystem::path& path, std::optional<DType> type,
+                                          const Shape& shape, std::string_view tensor);
   ArrayWriter(std::filesystem::path path, AtomicFile file, Array array)
       : path_(std::move(path)), file_(std::move(file)), array_(std::move(array)) {}
 

@@ -125,6 +125,17 @@ absl::Status Decode(const Header& header, const std::byte* from, const Array& to
   return absl::OkStatus();
 }
 
+std::string EncodeHeader(std::string_view type, const Shape& shape, Order order) {
+  constexpr size_t kPrefixBytes = 10;
+  std::string text =
+      absl::StrCat("{'descr': '", type, "', 'fortran_order': ", order == Order::kColumnMajor ? "True" : "False",
+                   ", 'shape': (", absl::StrJoin(shape, ", "), shape.size() == 1 ? "," : "", "), }");
+  text.resize(RoundUp(kPrefixBytes + text.size() + 1, 64) - kPrefixBytes - 1, ' ');
+  text += '\n';
+  return absl::StrCat(kNpyMagic, std::string{1, 0, static_cast<char>(text.size()), static_cast<char>(text.size() >> 8)},
+                      text);
+}
+
 }  // namespace
 
 absl::StatusOr<Array> ReadNpy(const File& file) {
@@ -147,14 +158,9 @@ absl::StatusOr<Array> ReadNpy(const File& file) {
 
 absl::StatusOr<std::string> EncodeNpyHeader(DType type, const Shape& shape, Order order) {
   if (type == DType::kBF16) return absl::InvalidArgumentError(".npy has no bf16; write a .safetensors file instead");
-  constexpr size_t kPrefixBytes = 10;
-  std::string text = absl::StrCat("{'descr': '<f", SizeOf(type),
-                                  "', 'fortran_order': ", order == Order::kColumnMajor ? "True" : "False",
-                                  ", 'shape': (", absl::StrJoin(shape, ", "), shape.size() == 1 ? "," : "", "), }");
-  text.resize(RoundUp(kPrefixBytes + text.size() + 1, 64) - kPrefixBytes - 1, ' ');
-  text += '\n';
-  return absl::StrCat(kNpyMagic, std::string{1, 0, static_cast<char>(text.size()), static_cast<char>(text.size() >> 8)},
-                      text);
+  return EncodeHeader(absl::StrCat("<f", SizeOf(type)), shape, order);
 }
+
+std::string EncodeNpyIndexHeader(const Shape& shape) { return EncodeHeader("<i8", shape, Order::kRowMajor); }
 
 }  // namespace gemmserve

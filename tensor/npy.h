@@ -15,5 +15,7 @@ absl::StatusOr<Array> ReadNpy(const File& file);
 
 // What comes before the elements. INVALID_ARGUMENT for bf16, which the format lacks.
 absl::StatusOr<std::string> EncodeNpyHeader(DType type, const Shape& shape, Order order);
+// The same for int64 elements in C's order.
+std::string EncodeNpyIndexHeader(const Shape& shape);
 
 }  // namespace gemmserve

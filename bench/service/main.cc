@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdio>
 #include <fstream>
-#include <map>
 #include <optional>
 #include <string>
 #include <thread>
@@ -121,6 +120,39 @@ class Table {
                 absl::StrFormat("128 weights: %.1fx plain", ours.per_second / plain.per_second));
   }
 
+  void TopK() {
+    Scene scene(*this, "S10", {.m = 1, .n = 1000000, .k = 768, .output = DType::kF32, .top_k = 10});
+    const Measurement echo = scene.Show(Kind::kEcho, 512);
+    const Measurement ours = scene.Run(Kind::kGemmserve, 512);
+    scene.Print(Kind::kGemmserve, ours,
+                absl::StrFormat("top-10: %.0f%% of echo", 100 * ours.per_second / echo.per_second));
+  }
+
+  // The measurement lasts exactly as long as the replacements do.
+  void SmallBesideReplacement() {
+    constexpr int kReplacements = 2;
+    Scene scene(*this, "S11", kOneRow);
+    scene.Run(Kind::kGemmserve, 256);
+    const Contestant& server = scene.server.value();
+    LargeFile file(server.address());
+    const Measurement alone = scene.Show(Kind::kGemmserve, 256);
+    std::atomic<bool> over = false;
+    std::jthread thread;
+    auto replace = [&] {
+      for (int i = 0; i < kReplacements; ++i) file.Replace();
+      over = true;
+    };
+    const Measurement ours =
+        server.Measure(scene.workload, {.sender = {.slots = 256},
+                                        .warm_up = duration_ / 4,
+                                        .duration = absl::Minutes(5),
+                                        .at_boundary = [&] { thread = over ? std::jthread() : std::jthread(replace); },
+                                        .is_interrupted = [&] { return over.load(); }});
+    scene.Print(Kind::kGemmserve, ours,
+                absl::StrFormat("while a 1 GiB file is replaced and loaded, in %.1f s: %.1fx the p99",
+                                ours.seconds / kReplacements, ours.p99 / alone.p99));
+  }
+
   // S1's work, from one request in flight to many.
   std::vector<Curve> Curves() {
     Scene scene(*this, "", kOneRow);
@@ -196,10 +228,17 @@ int Main(int argc, char** argv) {
   CLI11_PARSE(app, argc, argv);
 
   Table table(absl::Seconds(seconds));
-  const std::map<std::string, void (Table::*)()> rows = {
-      {"S1", &Table::SmallCalls},   {"S2", &Table::LoneCalls},       {"S3", &Table::Streams},
-      {"S4", &Table::MediumCalls},  {"S5", &Table::OneLargeCall},    {"S6", &Table::OneHugeCall},
-      {"S7", &Table::SharedMemory}, {"S8", &Table::SmallBesideHuge}, {"S9", &Table::ManyWeights}};
+  const std::vector<std::pair<std::string, void (Table::*)()>> rows = {{"S1", &Table::SmallCalls},
+                                                                       {"S2", &Table::LoneCalls},
+                                                                       {"S3", &Table::Streams},
+                                                                       {"S4", &Table::MediumCalls},
+                                                                       {"S5", &Table::OneLargeCall},
+                                                                       {"S6", &Table::OneHugeCall},
+                                                                       {"S7", &Table::SharedMemory},
+                                                                       {"S8", &Table::SmallBesideHuge},
+                                                                       {"S9", &Table::ManyWeights},
+                                                                       {"S10", &Table::TopK},
+                                                                       {"S11", &Table::SmallBesideReplacement}};
   absl::PrintF(
       "| Row | M x N x K | Server | In flight | Requests/s | GB/s | p50 ms | p99 ms | Max ms | Cores | Peak MiB | |\n");
   absl::PrintF("|---|---|---|--:|--:|--:|--:|--:|--:|--:|--:|---|\n");

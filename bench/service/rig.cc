@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "kernels/runtime.h"
+#include "proto/wire.h"
 #include "tensor/array_file.h"
 
 namespace gemmserve::bench {
@@ -51,12 +52,33 @@ Contestant::Contestant(Kind kind, const Fixture& fixture, const Workload& worklo
 
 Measurement Contestant::Measure(const Workload& workload, LoadOptions options) const {
   std::vector<double> cpu_seconds;
-  options.at_boundary = [&] { cpu_seconds.push_back(process_.CpuSeconds()); };
+  options.at_boundary = [&, also = std::move(options.at_boundary)] {
+    cpu_seconds.push_back(process_.CpuSeconds());
+    if (also) also();
+  };
   options.sender.check = kind_ != Kind::kEcho;
   const absl::StatusOr<LoadReport> report = RunLoad(address_, workload, options);
   QCHECK_OK(report.ok() ? report->first_failure : report.status()) << "\n" << process_.output();
   return {*report, options.sender.slots, (cpu_seconds[1] - cpu_seconds[0]) / report->seconds,
           process_.PeakMemoryBytes()};
+}
+
+LargeFile::LargeFile(const std::string& address) : client_(Client::Connect(address).value()) {
+  for (int i = 0; i < 2; ++i) {
+    auto keep = [&](const std::string& /*name*/, const Array& weights) {
+      weights_[i] = weights;
+      return absl::OkStatus();
+    };
+    workloads_[i] = Workload::Make({.m = 1, .n = 32768, .k = 16384}, keep).value();
+  }
+  Replace();
+}
+
+void LargeFile::Replace() {
+  QCHECK_OK(client_->Put("large", weights_[next_]).status());
+  const Array d = client_->Multiply(workloads_[next_].a(0), "large").value();
+  QCHECK(workloads_[next_].IsRight(0, 0, wire::Alias(d.data, d.bytes())));
+  next_ = 1 - next_;
 }
 
 double MeasureTwoWayPcie() {

@@ -1,11 +1,13 @@
 // Starts the three servers and measures loads on them, over loopback. Aborts on any failure or wrong result.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
 
+#include "client/cpp/client.h"
 #include "client/load/load.h"
 #include "tests/support/process.h"
 
@@ -42,6 +44,22 @@ class Contestant {
   Kind kind_;
   testing::Process process_;
   std::string address_;
+};
+
+// A stored file of 1 GiB, with two versions that take turns.
+class LargeFile {
+ public:
+  // Stores the first.
+  explicit LargeFile(const std::string& address);
+
+  // Uploads the other version, and checks a product by it, for which the server loads it onto the device.
+  void Replace();
+
+ private:
+  std::unique_ptr<Client> client_;
+  std::array<Array, 2> weights_;
+  std::array<Workload, 2> workloads_;
+  int next_ = 0;
 };
 
 // Bytes a second, in and out together, between pinned memory and GPU 0.

@@ -29,6 +29,7 @@ void Print(const Arguments& arguments, const LoadReport& report) {
                                          {"n", spec.n},
                                          {"k", spec.k},
                                          {"dtype", Name(spec.type)},
+                                         {"top_k", spec.top_k},
                                          {"seconds", report.seconds},
                                          {"succeeded", report.succeeded},
                                          {"failed", report.failed},
@@ -44,8 +45,8 @@ void Print(const Arguments& arguments, const LoadReport& report) {
     absl::PrintF("%s\n", json.dump());
     return;
   }
-  absl::PrintF("%d x %d x %d %s, at most %d in flight\n", spec.m, spec.n, spec.k, Name(spec.type),
-               arguments.load.sender.slots);
+  absl::PrintF("%d x %d x %d %s%s, at most %d in flight\n", spec.m, spec.n, spec.k, Name(spec.type),
+               spec.top_k != 0 ? absl::StrCat(", top ", spec.top_k) : "", arguments.load.sender.slots);
   absl::PrintF("%.0f requests/s, %.3f GB/s\n", report.per_second, report.bytes_per_second / 1e9);
   absl::PrintF("latency in ms: p50 %.3f, p90 %.3f, p99 %.3f, p99.9 %.3f, max %.3f\n", 1e3 * report.p50,
                1e3 * report.p90, 1e3 * report.p99, 1e3 * report.p999, 1e3 * report.slowest);
@@ -60,7 +61,9 @@ absl::Status Bench(const Session& session, Arguments arguments) {
   });
   arguments.load.is_interrupted = [] { return interrupted != 0; };
   arguments.load.duration = absl::Seconds(arguments.seconds);
-  arguments.spec.output = arguments.spec.type;
+  arguments.load.sender.security = session.security;
+  // Rounding the scores would make ties of its own.
+  arguments.spec.output = arguments.spec.top_k != 0 ? SumType(arguments.spec.type) : arguments.spec.type;
   arguments.spec.prefix = absl::StrCat("bench-", absl::Hex(absl::Uniform<uint32_t>(absl::BitGen())), "-");
   std::vector<std::string> stored;
   const absl::Cleanup remove = [&] {
@@ -87,7 +90,10 @@ void AddBenchCommand(CLI::App& app, Action& action) {
   command.add_option("-m", arguments->spec.m, "Rows of A.")->check(side);
   command.add_option("-n", arguments->spec.n, "Columns of the weights.")->check(side);
   command.add_option("-k", arguments->spec.k, "Columns of A.")->check(side);
-  AddChoice(command, "--dtype", arguments->spec.type, TypeChoices(), "The type of everything.")->default_str("f16");
+  AddChoice(command, "--dtype", arguments->spec.type, ChoicesOf(kDTypes), "The type of everything.")
+      ->default_str("f16");
+  command.add_option("--top-k", arguments->spec.top_k, "Ask for only this many values of each row, as f32 or f64.")
+      ->check(CLI::Range(int64_t{0}, kMaxTopK));
   command.add_option("--weights", arguments->spec.weights, "How many weights to spread over.")
       ->check(CLI::Range(1, 100000));
   command.add_option("--in-flight", arguments->load.sender.slots, "The most requests at a time.")

@@ -15,12 +15,14 @@ namespace gemmserve::cli {
 
 struct Session {
   std::string address;
+  SecurityOptions security;
   Client& client;
 };
 using Action = std::function<absl::Status(const Session&)>;
 
-void AddMultiplyCommand(CLI::App& app, Action& action);
+void AddProductCommands(CLI::App& app, Action& action);
 void AddStoreCommands(CLI::App& app, Action& action);
+void AddModelCommand(CLI::App& app, Action& action);
 void AddServerCommands(CLI::App& app, Action& action);
 void AddBenchCommand(CLI::App& app, Action& action);
 
@@ -34,11 +36,31 @@ CLI::Option* AddChoice(CLI::App& command, const std::string& name, T& target,
       ->check(CLI::IsMember(choices));
 }
 
-inline std::map<std::string, DType> TypeChoices() {
-  std::map<std::string, DType> choices;
-  for (const DType type : kDTypes) choices.emplace(Name(type), type);
+// Types or activations, by their names.
+template <typename T, size_t kCount>
+std::map<std::string, T> ChoicesOf(const std::array<T, kCount>& values) {
+  std::map<std::string, T> choices;
+  for (const T value : values) choices.emplace(Name(value), value);
   return choices;
 }
+
+inline void AddTopKOption(CLI::App& command, int64_t& top_k, const std::string& help) {
+  command.add_option("--top-k", top_k, help)->check(CLI::Range(int64_t{1}, kMaxDimension).description(""));
+}
+
+inline constexpr const char* kOperandHelp =
+    "An operand is x.npy, x.safetensors[:TENSOR], or @NAME[/TENSOR] for stored weights.";
+
+// Maps a file, or downloads what is stored.
+inline absl::StatusOr<Array> Fetch(Client& client, const std::string& operand) {
+  return operand.starts_with('@') ? client.Get(operand.substr(1)) : LoadArray(ArrayPath::Parse(operand));
+}
+
+// A stored name, which may be spelled as an operand.
+inline std::string StoredName(const std::string& text) { return text.substr(text.starts_with('@') ? 1 : 0); }
+
+// One line for each tensor, under the name that an operand takes, and one for a model.
+void PrintFile(const v1::FileInfo& file);
 
 // An allocator that puts the result in `writer`, a new file at `path`.
 inline Allocator IntoFile(const std::string& path, std::optional<ArrayWriter>& writer) {

@@ -12,6 +12,7 @@ absl::Status Info(const Session& session) {
   if (info.device_memory_bytes() > 0) absl::PrintF("device memory    %d MiB\n", info.device_memory_bytes() >> 20);
   absl::PrintF("staging memory   %d MiB\nlargest message  %d MiB\nshared memory    %s\n", info.staging_bytes() >> 20,
                info.max_message_bytes() >> 20, info.shared_memory() ? "on" : "off");
+  absl::PrintF("most layers      %d\nlargest top-k    %d\n", info.max_layers(), info.max_top_k());
   return absl::OkStatus();
 }
 

@@ -16,18 +16,19 @@ struct Arguments {
   std::string file;
 };
 
-// One line for each tensor, under the name that an operand takes.
-void PrintFile(const v1::FileInfo& file) {
-  const std::string name = absl::Utf8SafeCHexEscape(file.name());
-  if (!file.error().empty()) {
-    absl::PrintF("%s\tunusable: %s\n", name, file.error());
-  } else if (file.tensors().empty()) {
-    absl::PrintF("%s\tno tensors\n", name);
-  }
-  for (const v1::TensorInfo& tensor : file.tensors()) {
-    absl::PrintF("%s/%s\t%s\t%s\tversion %d\n", name, absl::Utf8SafeCHexEscape(tensor.name()),
-                 absl::Utf8SafeCHexEscape(tensor.type()), FormatShape(tensor.shape()), file.version());
-  }
+// Any file of one matrix W is the model X * W, which is not worth a line.
+bool IsBareMatrix(const v1::FileInfo& file) {
+  const v1::Model& model = file.model();
+  if (file.tensors_size() != 1 || model.layers_size() != 1 || model.top_k() != 0) return false;
+  const v1::Layer& layer = model.layers(0);
+  return !layer.transpose_b() && (!layer.has_alpha() || layer.alpha() == 1) && !layer.has_bias() &&
+         layer.activation() == v1::ACTIVATION_UNSPECIFIED && !layer.normalize();
+}
+
+std::string Summary(const v1::Model& model) {
+  return absl::StrFormat("%d layer%s, %d -> %d columns%s", model.layers_size(), model.layers_size() == 1 ? "" : "s",
+                         model.input_cols(), model.output_cols(),
+                         model.top_k() != 0 ? absl::StrCat(", top ", model.top_k()) : "");
 }
 
 absl::StatusOr<v1::FileInfo> Upload(Client& client, const Arguments& arguments) {
@@ -65,12 +66,26 @@ absl::Status Remove(Client& client, const Arguments& arguments) { return client.
 
 }  // namespace
 
+void PrintFile(const v1::FileInfo& file) {
+  const std::string name = absl::Utf8SafeCHexEscape(file.name());
+  if (!file.error().empty()) {
+    absl::PrintF("%s\tunusable: %s\n", name, file.error());
+  } else if (file.tensors().empty()) {
+    absl::PrintF("%s\tno tensors\n", name);
+  } else if (file.has_model() && !IsBareMatrix(file)) {
+    absl::PrintF("%s\tmodel\t%s\tversion %d\n", name, Summary(file.model()), file.version());
+  }
+  for (const v1::TensorInfo& tensor : file.tensors()) {
+    absl::PrintF("%s/%s\t%s\t%s\tversion %d\n", name, absl::Utf8SafeCHexEscape(tensor.name()),
+                 absl::Utf8SafeCHexEscape(tensor.type()), FormatShape(tensor.shape()), file.version());
+  }
+}
+
 void AddStoreCommands(CLI::App& app, Action& action) {
   const auto arguments = std::make_shared<Arguments>();
   auto add = [&](const char* name, const char* help, absl::Status (*run)(Client&, const Arguments&)) {
     return app.add_subcommand(name, help)->callback([&action, arguments, run] {
-      // As operands spell it.
-      if (arguments->name.starts_with('@')) arguments->name.erase(0, 1);
+      arguments->name = StoredName(arguments->name);
       action = [arguments, run](const Session& session) { return run(session.client, *arguments); };
     });
   };
@@ -81,7 +96,7 @@ void AddStoreCommands(CLI::App& app, Action& action) {
   CLI::App* get = add("get", "Download stored weights.", Get);
   get->add_option("NAME", arguments->name, "NAME, or NAME/TENSOR for that tensor alone.")->required();
   get->add_option("-o,--output", arguments->file, "A safetensors file, or an .npy file for one tensor.")->required();
-  add("ls", "List the stored tensors.", List);
+  add("ls", "List the stored tensors and models.", List);
   add("rm", "Delete a stored file.", Remove)->add_option("NAME", arguments->name, "The file's name.")->required();
 }
 

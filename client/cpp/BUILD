@@ -6,6 +6,7 @@ cc_library(
     deps = [
         "//proto:wire",
         "//tensor:array",
+        "//tensor:model",
         "//tensor:promotion",
     ],
 )

@@ -15,9 +15,36 @@
 #include "tensor/text.h"
 
 namespace gemmserve {
+namespace {
+
+Work ModelWork(std::string model, Array a, RunOptions options) {
+  return {.a = std::move(a),
+          .b = std::move(model),
+          .options = {.transpose_a = options.transpose_a,
+                      .output_type = options.output_type,
+                      .precision = options.precision,
+                      .priority = options.priority,
+                      .timeout = options.timeout,
+                      .allocate = std::move(options.allocate),
+                      .allocate_indices = std::move(options.allocate_indices),
+                      .progress = std::move(options.progress)},
+          .top_k = options.top_k != 0 ? std::optional(options.top_k) : std::nullopt,
+          .is_model = true};
+}
+
+}  // namespace
 
 struct Client::Parts {
-  Parts(const std::string& address, const ClientOptions& options) : connection(address, options) {}
+  Parts(const std::string& address, const ClientOptions& options, Credentials credentials)
+      : connection(address, options, std::move(credentials)) {}
+
+  absl::StatusOr<v1::FileInfo> Put(const std::string& name, const absl::StatusOr<absl::Cord>& file,
+                                   const Progress& progress) {
+    ABSL_RETURN_IF_ERROR(file.status());
+    absl::StatusOr<v1::FileInfo> stored = Upload(connection, name, *file, progress);
+    catalog.Forget(name);
+    return stored;
+  }
 
   template <typename Request, typename Response>
   absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
@@ -43,15 +70,33 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const std::string& addre
   if (options.connections < 1 || options.block_bytes < 1) {
     return absl::InvalidArgumentError("connections and block_bytes must be at least 1");
   }
-  return std::unique_ptr<Client>(new Client(std::make_unique<Parts>(address, options)));
+  ABSL_ASSIGN_OR_RETURN(Credentials credentials, Credentials::Load(options.security));
+  return std::unique_ptr<Client>(new Client(std::make_unique<Parts>(address, options, std::move(credentials))));
 }
 
 absl::StatusOr<Array> Client::Multiply(const Array& a, const Operand& b, const MultiplyOptions& options) {
-  return parts_->multiplier.Multiply(a, b, options, absl::Now() + options.timeout);
+  ABSL_ASSIGN_OR_RETURN(Result result, parts_->multiplier.Run({a, b, options}));
+  return std::move(result.values);
+}
+
+absl::StatusOr<Result> Client::TopK(const Array& a, const Operand& b, int64_t k, const MultiplyOptions& options) {
+  return parts_->multiplier.Run({a, b, options, k});
+}
+
+absl::StatusOr<Result> Client::Run(const std::string& model, const Array& a, const RunOptions& options) {
+  return parts_->multiplier.Run(ModelWork(model, a, options));
 }
 
 void Client::MultiplyAsync(Array a, Operand b, MultiplyOptions options, Callback done) {
-  parts_->multiplier.MultiplyAsync(std::move(a), std::move(b), std::move(options), std::move(done));
+  parts_->multiplier.Start({std::move(a), std::move(b), std::move(options)}, std::move(done));
+}
+
+void Client::TopKAsync(Array a, Operand b, int64_t k, MultiplyOptions options, ResultCallback done) {
+  parts_->multiplier.Start({std::move(a), std::move(b), std::move(options), k}, std::move(done));
+}
+
+void Client::RunAsync(std::string model, Array a, RunOptions options, ResultCallback done) {
+  parts_->multiplier.Start(ModelWork(std::move(model), std::move(a), std::move(options)), std::move(done));
 }
 
 absl::StatusOr<Array> Client::AllocateShared(DType type, const Shape& shape) {
@@ -67,19 +112,22 @@ absl::StatusOr<v1::FileInfo> Client::Put(const std::string& name, const Array& a
 
 absl::StatusOr<v1::FileInfo> Client::Put(const std::string& name, const std::map<std::string, Array>& tensors,
                                          const Progress& progress) {
-  ABSL_ASSIGN_OR_RETURN(const absl::Cord file, SafetensorsOf(tensors));
-  return Upload(parts_->connection, name, file, progress);
+  return parts_->Put(name, SafetensorsOf(tensors), progress);
+}
+
+absl::StatusOr<v1::FileInfo> Client::PutModel(const std::string& name, const Model& model,
+                                              const std::map<std::string, Array>& tensors, const Progress& progress) {
+  return parts_->Put(name, SafetensorsOf(tensors, &model), progress);
 }
 
 absl::StatusOr<v1::FileInfo> Client::PutSafetensors(const std::string& name, const std::filesystem::path& path,
                                                     const Progress& progress) {
-  ABSL_ASSIGN_OR_RETURN(const absl::Cord file, MapSafetensors(path));
-  return Upload(parts_->connection, name, file, progress);
+  return parts_->Put(name, MapSafetensors(path), progress);
 }
 
 absl::StatusOr<Array> Client::Get(const std::string& name, const Allocator& allocate) {
-  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const StoredTensor> tensor,
-                        parts_->catalog.Fetch(name, absl::InfiniteFuture()));
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Stored> tensor,
+                        parts_->catalog.Fetch(StoredKind::kTensor, name, absl::InfiniteFuture()));
   ABSL_ASSIGN_OR_RETURN(Array array, MakeResult(allocate, tensor->type, tensor->shape));
   ABSL_RETURN_IF_ERROR(DownloadTensor(parts_->connection, *tensor, array));
   return array;
@@ -105,7 +153,9 @@ absl::Status Client::Delete(const std::string& name) {
   ABSL_RETURN_IF_ERROR(wire::CheckName(name));
   v1::DeleteFileRequest request;
   request.set_name(name);
-  return parts_->Call(&Stub::DeleteFile, request).status();
+  absl::Status status = parts_->Call(&Stub::DeleteFile, request).status();
+  parts_->catalog.Forget(name);
+  return status;
 }
 
 absl::StatusOr<v1::GetServerInfoResponse> Client::Info() {

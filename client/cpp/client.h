@@ -19,37 +19,51 @@
 #include "client/cpp/options.h"
 #include "gemmserve/v1/gemm.pb.h"
 #include "tensor/array.h"
+#include "tensor/model.h"
 
 namespace gemmserve {
 
-// Thread-safe. Calls block, except MultiplyAsync. A call that finds the server busy or restarting is retried.
+// Thread-safe. Calls block, except those that end in Async. A call that finds the server busy or restarting is retried.
 class Client {
  public:
-  // `address` is HOST:PORT or unix:PATH. The connection is made by the first call.
+  // `address` is HOST:PORT, unix:PATH or another of gRPC's targets. Calls are spread over all the addresses that it
+  // stands for, which must share one store. The connection is made by the first call.
   static absl::StatusOr<std::unique_ptr<Client>> Connect(const std::string& address, const ClientOptions& options = {});
 
-  // Waits for the callbacks of MultiplyAsync, so it must not be called from one.
+  // Waits for the callbacks of asynchronous calls, so it must not be called from one.
   ~Client();
 
-  // alpha * a @ b + beta * c, with the shapes of numpy.matmul. Arrays may have any size: large ones travel in row
-  // blocks over several connections, and all blocks see one version of stored weights.
+  // activation(alpha * a @ b + beta * c + bias), with the shapes of numpy.matmul, and then any further layers. Arrays
+  // may have any size: large ones travel in row blocks over several connections, and all blocks see one version of each
+  // stored file.
   absl::StatusOr<Array> Multiply(const Array& a, const Operand& b, const MultiplyOptions& options = {});
+  // The `k` largest values in each row of what Multiply would return, or all if it has fewer, and their columns.
+  absl::StatusOr<Result> TopK(const Array& a, const Operand& b, int64_t k, const MultiplyOptions& options = {});
+  // Takes `a` through the layers of a stored model. A file of one matrix W is the model a @ W.
+  absl::StatusOr<Result> Run(const std::string& model, const Array& a, const RunOptions& options = {});
 
-  // As Multiply, for many small products: they share streams, which costs far less than a call each. `done` runs on one
-  // of the client's threads, and should not block. The arrays must stay unchanged until then. On a stream, a timeout
-  // only keeps the server from starting the product late. Blocks only to look up the shape of stored weights that it
-  // has not used before.
+  // The same, for many small calls: they share streams, which costs far less than a call each. `done` runs on one of
+  // the client's threads, and should not block. The arrays must stay unchanged until then. On a stream, a timeout only
+  // keeps the server from starting the work late. These block only to look up the shapes of stored weights that the
+  // client has not used before.
   using Callback = absl::AnyInvocable<void(absl::StatusOr<Array>) &&>;
+  using ResultCallback = absl::AnyInvocable<void(absl::StatusOr<Result>) &&>;
   void MultiplyAsync(Array a, Operand b, MultiplyOptions options, Callback done);
+  void TopKAsync(Array a, Operand b, int64_t k, MultiplyOptions options, ResultCallback done);
+  void RunAsync(std::string model, Array a, RunOptions options, ResultCallback done);
 
   // An array in memory that the server, which must be on this host, reads and writes in place when it is A, C or the
-  // result. Such arrays are slow to make, so keep them. They must not outlive the client.
+  // result. Such arrays are slow to make, so keep them. They must not outlive the client. Once that server process has
+  // ended, they travel in messages like any other.
   absl::StatusOr<Array> AllocateShared(DType type, const Shape& shape);
 
   // These replace the stored file `name`. When they return it is on the server's disk.
   absl::StatusOr<v1::FileInfo> Put(const std::string& name, const Array& array, const Progress& progress = {});
   absl::StatusOr<v1::FileInfo> Put(const std::string& name, const std::map<std::string, Array>& tensors,
                                    const Progress& progress = {});
+  // The model's layers name entries of `tensors`. If their shapes do not chain, nothing is sent.
+  absl::StatusOr<v1::FileInfo> PutModel(const std::string& name, const Model& model,
+                                        const std::map<std::string, Array>& tensors, const Progress& progress = {});
   absl::StatusOr<v1::FileInfo> PutSafetensors(const std::string& name, const std::filesystem::path& path,
                                               const Progress& progress = {});
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/random/random.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -24,9 +25,16 @@ std::optional<absl::Duration> Pushback(const grpc::ClientContext& context) {
   return absl::Milliseconds(milliseconds);
 }
 
+// Whether the server never saw the call, or refused it for now. This client never cancels, so CANCELLED comes from a
+// server that is shutting down. gRPC itself resets calls when a server's receive buffers are full.
+bool IsTransient(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsCancelled(status) ||
+         (absl::IsResourceExhausted(status) && absl::StrContains(status.message(), "RST_STREAM"));
+}
+
 }  // namespace
 
-std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
+std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address, const Credentials& credentials, bool sticky) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetMaxReceiveMessageSize(-1);
@@ -34,41 +42,50 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  // With the default of 30 s, a rolling restart could replace every address that the channel knows.
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  arguments.SetServiceConfigJSON(sticky ? R"({"loadBalancingConfig": [{"pick_first": {"shuffleAddressList": true}}]})"
+                                        : R"({"loadBalancingConfig": [{"round_robin": {}}]})");
+  if (!credentials.server_name.empty()) arguments.SetSslTargetNameOverride(credentials.server_name);
+  return grpc::CreateCustomChannel(address, credentials.tls ? credentials.tls : grpc::InsecureChannelCredentials(),
+                                   arguments);
 }
 
-Connection::Connection(std::string address, const ClientOptions& options)
-    : address_(std::move(address)), options_(options) {
-  for (int i = 0; i < options.connections; ++i) {
-    stubs_.push_back(v1::GemmService::NewStub(channels_.emplace_back(MakeChannel(address_))));
+Connection::Connection(std::string address, const ClientOptions& options, Credentials credentials)
+    : address_(std::move(address)), options_(options), credentials_(std::move(credentials)) {
+  for (int i = 0; i < 2 * options.connections; ++i) {
+    stubs_.push_back(v1::GemmService::NewStub(channels_.emplace_back(MakeChannel(address_, credentials_, i % 2 == 1))));
   }
 }
 
-// This client never cancels, so CANCELLED comes from a server that is shutting down.
-bool Connection::IsTransient(const absl::Status& status) {
-  return absl::IsUnavailable(status) || absl::IsCancelled(status);
+void Connection::Authorize(grpc::ClientContext& context) const {
+  // gRPC's own call credentials refuse a channel without TLS.
+  if (!credentials_.authorization.empty()) context.AddMetadata("authorization", credentials_.authorization);
 }
 
-absl::Status Connection::Explain(const absl::Status& status) const {
-  if (!absl::IsUnavailable(status) || channel()->GetState(false) == GRPC_CHANNEL_READY) return status;
-  return absl::UnavailableError(absl::StrCat("no gemmserve answers at ", Quote(address_), " (", status.message(), ")"));
+absl::Status Connection::Explain(const absl::Status& status, Route route) const {
+  if (!absl::IsUnavailable(status) || IsConnected(route)) return status;
+  return absl::UnavailableError(absl::StrCat("no gemmserve answers at ", Quote(address_),
+                                             credentials_.tls ? " with TLS and these certificates (" : " without TLS (",
+                                             status.message(), ")"));
 }
 
-absl::Status Connection::Retry(Call call, absl::Time deadline, size_t channel) {
+absl::Status Connection::Retry(Call call, absl::Time deadline, Route route) {
   absl::Time give_up = absl::InfiniteFuture();
   for (absl::Duration backoff = absl::Milliseconds(10);; backoff = std::min(2 * backoff, absl::Milliseconds(500))) {
     grpc::ClientContext context;
     context.set_deadline(absl::ToChronoTime(deadline));
-    absl::Status status = call(stub(channel), context);
+    Authorize(context);
+    absl::Status status = call(stub(route), context);
     if (!IsTransient(status)) {
       if (!has_answered_) has_answered_ = true;
       return status;
     }
-    if (channels_[channel % channels_.size()]->GetState(false) == GRPC_CHANNEL_READY) has_answered_ = true;
+    if (IsConnected(route)) has_answered_ = true;
     thread_local absl::InsecureBitGen random;
     const absl::Duration wait = Pushback(context).value_or(backoff * absl::Uniform(random, 0.5, 1.5));
     give_up = std::min({give_up, deadline, absl::Now() + options_.retry_time});
-    if (!has_answered_ || absl::Now() + wait >= give_up) return Explain(status);
+    if (!has_answered_ || absl::Now() + wait >= give_up) return Explain(status, route);
     absl::SleepFor(wait);
   }
 }

@@ -1,4 +1,4 @@
-// The channels to a server, and the rule for retries.
+// The channels to a server or its replicas, and the rule for retries.
 #pragma once
 
 #include <grpcpp/channel.h>
@@ -11,6 +11,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "client/cpp/credentials.h"
 #include "client/cpp/options.h"
 #include "proto/wire.h"
 
@@ -18,31 +19,46 @@ namespace gemmserve {
 
 using Stub = v1::GemmService::Stub;
 
-// A channel with a connection of its own, which takes messages of any size.
-std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address);
+// The payload of each message, where a file or an operand travels in several.
+inline constexpr size_t kPieceBytes = 1 << 20;
 
-// Thread-safe.
+// A channel with connections of its own, which takes messages of any size. Calls go to each of the address's replicas
+// in turn, unless it is `sticky`: then all go to one, for as long as that connection lasts.
+std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address, const Credentials& credentials = {},
+                                           bool sticky = false);
+
+// One of a Connection's channels.
+struct Route {
+  size_t index = 0;  // Any number.
+  bool sticky = false;
+};
+
+// Thread-safe. A channel connects when it is first used.
 class Connection {
  public:
-  Connection(std::string address, const ClientOptions& options);
+  Connection(std::string address, const ClientOptions& options, Credentials credentials);
 
   const ClientOptions& options() const { return options_; }
-  const std::shared_ptr<grpc::Channel>& channel() const { return channels_.front(); }
-  Stub& stub(size_t index) const { return *stubs_[index % stubs_.size()]; }
+  const std::shared_ptr<grpc::Channel>& channel(Route route = {}) const { return channels_[Position(route)]; }
+  Stub& stub(Route route) const { return *stubs_[Position(route)]; }
+
+  // Adds the token.
+  void Authorize(grpc::ClientContext& context) const;
 
   // Makes `call`, which must be safe to repeat, until it succeeds or there is no point in another try.
   using Call = absl::FunctionRef<absl::Status(Stub&, grpc::ClientContext&)>;
-  absl::Status Retry(Call call, absl::Time deadline = absl::InfiniteFuture(), size_t channel = 0);
-
-  // Whether the server never saw the call, or refused it for now.
-  static bool IsTransient(const absl::Status& status);
+  absl::Status Retry(Call call, absl::Time deadline = absl::InfiniteFuture(), Route route = {});
 
   // Says, if that is what `status` means, that nothing answers at the address.
-  absl::Status Explain(const absl::Status& status) const;
+  absl::Status Explain(const absl::Status& status, Route route = {}) const;
 
  private:
+  size_t Position(Route route) const { return route.index % options_.connections * 2 + (route.sticky ? 1 : 0); }
+  bool IsConnected(Route route) const { return channel(route)->GetState(false) == GRPC_CHANNEL_READY; }
+
   const std::string address_;
   const ClientOptions options_;
+  const Credentials credentials_;
   std::vector<std::shared_ptr<grpc::Channel>> channels_;
   std::vector<std::unique_ptr<Stub>> stubs_;
   std::atomic<bool> has_answered_ = false;

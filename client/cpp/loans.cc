@@ -16,8 +16,6 @@
 namespace gemmserve {
 namespace {
 
-constexpr size_t kPieceBytes = 1 << 20;
-
 template <typename Request, typename Response>
 struct OpenCall {
   grpc::ClientContext context;
@@ -39,13 +37,15 @@ struct OpenCall {
 
 }  // namespace
 
-absl::StatusOr<LoanName> HoldOperand(Connection& connection, v1::HoldOperandRequest request, absl::Time deadline) {
+absl::StatusOr<LoanName> HoldOperand(Connection& connection, Route route, v1::HoldOperandRequest request,
+                                     absl::Time deadline) {
   const absl::Cord data = request.b().data();
   LoanName loan;
   ABSL_RETURN_IF_ERROR(connection.Retry(
       [&](Stub& stub, grpc::ClientContext& /*ends too soon*/) {
         const auto call = std::make_shared<OpenCall<v1::HoldOperandRequest, v1::HoldOperandResponse>>();
         call->context.set_deadline(absl::ToChronoTime(deadline));
+        connection.Authorize(call->context);
         call->stream = stub.HoldOperand(&call->context);
         for (size_t offset = 0; offset == 0 || offset < data.size(); offset += kPieceBytes) {
           request.mutable_b()->set_data(data.Subcord(offset, kPieceBytes));
@@ -57,7 +57,7 @@ absl::StatusOr<LoanName> HoldOperand(Connection& connection, v1::HoldOperandRequ
         loan = {call, &call->name};
         return absl::OkStatus();
       },
-      deadline));
+      deadline, route));
   return loan;
 }
 
@@ -74,8 +74,9 @@ absl::StatusOr<std::shared_ptr<std::byte>> SharedMemory::Allocate(int64_t bytes)
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<std::byte> mapping, file.Map(bytes, /*writable=*/true));
 
   LoanName loan;
-  ABSL_RETURN_IF_ERROR(connection_.Retry([&](Stub& stub, grpc::ClientContext& /*ends too soon*/) -> absl::Status {
+  auto share = [&](Stub& stub, grpc::ClientContext& /*ends too soon*/) -> absl::Status {
     const auto call = std::make_shared<OpenCall<v1::ShareMemoryRequest, v1::ShareMemoryResponse>>();
+    connection_.Authorize(call->context);
     call->stream = stub.ShareMemory(&call->context);
     v1::ShareMemoryResponse response;
     if (!call->stream->Write(request) || !call->stream->Read(&response)) return call->Failure();
@@ -84,7 +85,8 @@ absl::StatusOr<std::shared_ptr<std::byte>> SharedMemory::Allocate(int64_t bytes)
     call->name = response.region();
     loan = {call, &call->name};
     return absl::OkStatus();
-  }));
+  };
+  ABSL_RETURN_IF_ERROR(connection_.Retry(share, absl::InfiniteFuture(), kRoute));
 
   const absl::MutexLock lock(mutex_);
   in_use_ = true;
@@ -96,16 +98,12 @@ absl::StatusOr<std::shared_ptr<std::byte>> SharedMemory::Allocate(int64_t bytes)
   });
 }
 
-bool SharedMemory::Locate(const std::byte* data, v1::SharedLocation* location) const {
-  if (!in_use_) return false;
+std::optional<SharedMemory::Place> SharedMemory::Find(const std::byte* data) const {
+  if (!in_use_) return {};
   const absl::ReaderMutexLock lock(mutex_);
   const auto found = regions_.lower_bound(data);
-  if (found == regions_.end() || data >= found->first + found->second.bytes) return false;
-  if (location != nullptr) {
-    location->set_region(*found->second.name);
-    location->set_offset_bytes(data - found->first);
-  }
-  return true;
+  if (found == regions_.end() || data >= found->first + found->second.bytes) return {};
+  return Place{*found->second.name, found->first};
 }
 
 }  // namespace gemmserve

@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
@@ -16,18 +18,28 @@ namespace gemmserve {
 // The name that the server gave. The call ends when this dies.
 using LoanName = std::shared_ptr<const std::string>;
 
-// Sends `request`, whose B has all of its data, in pieces.
-absl::StatusOr<LoanName> HoldOperand(Connection& connection, v1::HoldOperandRequest request, absl::Time deadline);
+// Sends `request`, whose B has all of its data, in pieces. `route` is sticky.
+absl::StatusOr<LoanName> HoldOperand(Connection& connection, Route route, v1::HoldOperandRequest request,
+                                     absl::Time deadline);
 
 // The memory that one client shares with its server. Thread-safe.
 class SharedMemory {
  public:
+  // To the server that is given the regions.
+  static constexpr Route kRoute{0, /*sticky=*/true};
+
+  // A region, for as long as its memory is in use.
+  struct Place {
+    std::string_view name;
+    const std::byte* start;
+  };
+
   explicit SharedMemory(Connection& connection) : connection_(connection) {}
 
   absl::StatusOr<std::shared_ptr<std::byte>> Allocate(int64_t bytes);
 
-  // False unless `data` is in memory from Allocate.
-  bool Locate(const std::byte* data, v1::SharedLocation* location = nullptr) const;
+  // Nothing unless `data` is in memory from Allocate.
+  std::optional<Place> Find(const std::byte* data) const;
 
  private:
   struct Region {

@@ -62,7 +62,7 @@ absl::StatusOr<Matmul> Matmul::Of(const Shape& a, bool transpose_a, const Shape&
 
   Matmul matmul;
   matmul.m_ = m;
-  matmul.n_ = n;
+  matmul.n_ = matmul.result_cols_ = n;
   matmul.k_ = k;
   auto& [of_a, of_b, of_c, of_d] = matmul.leading_;
   const size_t matrix_rank = (a.size() > 1 ? 1 : 0) + (b.size() > 1 ? 1 : 0);
@@ -93,6 +93,13 @@ absl::StatusOr<Matmul> Matmul::Of(const Shape& a, bool transpose_a, const Shape&
     for (Shape& shape : matmul.leading_) shape.assign(1, 1);
   }
   return matmul;
+}
+
+absl::Status Matmul::SetResultCols(int64_t cols) {
+  if (cols == n_) return absl::OkStatus();
+  result_.back() = result_cols_ = cols;
+  if (CheckedProduct(result_, 8)) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("a result of ", FormatShape(result_), " has more than 2^62 bytes"));
 }
 
 void Matmul::Cut(int64_t row_bytes, int64_t block_bytes) {

@@ -32,6 +32,10 @@ class Matmul {
   int64_t n() const { return n_; }
   int64_t k() const { return k_; }
 
+  // For further layers or top-k, which give each row of the result `cols` instead of n().
+  absl::Status SetResultCols(int64_t cols);
+  int64_t result_cols() const { return result_cols_; }
+
   // Makes blocks of at most `block_bytes`, or of one row, where a row takes `row_bytes`.
   void Cut(int64_t row_bytes, int64_t block_bytes);
   int64_t blocks() const;
@@ -42,6 +46,7 @@ class Matmul {
   int64_t m_ = 0;
   int64_t n_ = 0;
   int64_t k_ = 0;
+  int64_t result_cols_ = 0;
   // The leading dimensions of A, B, C and the result, all of one rank. Along the last, each has all matrices or one.
   std::array<Shape, 4> leading_;
   int64_t rows_per_block_ = 1;

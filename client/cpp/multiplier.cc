@@ -17,20 +17,25 @@ constexpr int64_t kBlocksPerConnection = 2;
 constexpr int kMostAttempts = 10;
 constexpr size_t kDeferredThreads = 8;
 
+absl::Time DeadlineOf(const Work& work) {
+  return work.options.timeout == absl::InfiniteDuration() ? absl::InfiniteFuture() : absl::Now() + work.options.timeout;
+}
+
 }  // namespace
 
 struct Multiplier::Pending {
-  Array a;
-  Operand b;
-  MultiplyOptions options;
-  Client::Callback done;
+  Work work;
+  Done done;
   absl::Time deadline;
   std::optional<ProductCall> call;
 };
 
 Multiplier::Multiplier(Connection& connection, Catalog& catalog, const SharedMemory& shared)
     : connection_(connection), catalog_(catalog), shared_(shared) {
-  for (int i = 0; i < connection.options().connections; ++i) streams_.emplace_back(connection.stub(i));
+  for (size_t i = 0; std::cmp_less(i, connection.options().connections); ++i) {
+    streams_.emplace_back(connection, Route{i});
+    shared_streams_.emplace_back(connection, SharedMemory::kRoute);
+  }
 }
 
 Multiplier::~Multiplier() {
@@ -40,119 +45,127 @@ Multiplier::~Multiplier() {
   work_.SignalAll();
 }
 
-absl::StatusOr<std::shared_ptr<const StoredTensor>> Multiplier::Describe(const Operand& b, absl::Time deadline) {
-  const std::string* name = std::get_if<std::string>(&b);
-  if (name == nullptr) return nullptr;
-  return catalog_.Find(*name, deadline);
-}
+absl::Status Multiplier::RunBlocks(ProductCall& call, const Progress& progress, absl::Time deadline) {
+  // Each thread keeps to one channel, so that a program with one thread opens only one.
+  thread_local const size_t own_channel = next_channel_++;
+  // A held operand or a shared region is known only to the server that the call's first route reaches.
+  Route home{own_channel};
+  if (call.uses_shared_memory()) {
+    home = SharedMemory::kRoute;
+  } else if (call.needs_hold()) {
+    home = {next_channel_++, /*sticky=*/true};
+  }
+  ABSL_RETURN_IF_ERROR(call.Hold(connection_, home, deadline));
 
-absl::Status Multiplier::RunBlocks(const ProductCall& call, const Progress& progress, absl::Time deadline) {
   const int64_t blocks = call.blocks();
   absl::Mutex mutex;
   absl::Status status;
   int64_t next = 0;
   int64_t done = 0;
-  auto run_block = [&](int64_t index, size_t channel) -> absl::Status {
+  auto run_block = [&](int64_t index, Route& route) -> absl::Status {
     v1::MultiplyRequest request;
     v1::MultiplyResponse response;
     ABSL_RETURN_IF_ERROR(call.FillRequest(index, request));
-    ABSL_RETURN_IF_ERROR(connection_.Retry(
-        [&](Stub& stub, grpc::ClientContext& context) {
-          return wire::FromGrpc(stub.Multiply(&context, request, &response));
-        },
-        deadline, channel));
-    return call.Accept(index, response);
+    auto send = [&](Stub& stub, grpc::ClientContext& context) {
+      return wire::FromGrpc(stub.Multiply(&context, request, &response));
+    };
+    absl::Status sent = connection_.Retry(send, deadline, route);
+    if (absl::IsNotFound(sent) && route.sticky && route.index != home.index) {
+      route = home;  // The other one may lead to another replica.
+      sent = connection_.Retry(send, deadline, route);
+    }
+    return sent.ok() ? call.Accept(index, response) : sent;
   };
-  auto work = [&](size_t channel) {
+  auto work = [&](Route route) {
     const absl::MutexLock lock(mutex);
     while (status.ok() && next < blocks) {
       const int64_t index = next++;
       mutex.unlock();
-      const absl::Status result = run_block(index, channel);
+      const absl::Status result = run_block(index, route);
       mutex.lock();
       status.Update(result);
       if (status.ok() && progress) progress(++done, blocks);
     }
   };
-  // Each thread keeps to one connection, so that a program with one thread opens only one.
-  thread_local const size_t own_channel = next_channel_++;
   {
     std::vector<std::jthread> helpers;
     for (int64_t i = 1; i < std::min(blocks, kBlocksPerConnection * connection_.options().connections); ++i) {
-      helpers.emplace_back(work, own_channel + i);
+      helpers.emplace_back(work, Route{home.index + i, home.sticky});
     }
-    work(own_channel);
+    work(home);
   }
   return status;
 }
 
-absl::StatusOr<Array> Multiplier::Attempt(const Array& a, const Operand& b, std::shared_ptr<const StoredTensor> stored,
-                                          const MultiplyOptions& options, absl::Time deadline, bool is_first) {
-  ABSL_ASSIGN_OR_RETURN(ProductCall call, ProductCall::Make(a, b, std::move(stored), options, shared_,
-                                                            connection_.options().block_bytes));
-  if (!is_first) call.AcceptAnyVersion();
-  if (call.NeedsHold()) {
-    ABSL_ASSIGN_OR_RETURN(LoanName held, HoldOperand(connection_, call.HoldRequest(), deadline));
-    call.UseHeld(std::move(held));
-  }
-  const absl::Status status = RunBlocks(call, options.progress, deadline);
-  if (call.NeedsHold() && absl::IsNotFound(status)) return absl::AbortedError(status.message());
-  ABSL_RETURN_IF_ERROR(status);
-  return call.result();
-}
+absl::StatusOr<Result> Multiplier::Run(const Work& work) { return Run(work, DeadlineOf(work)); }
 
-absl::StatusOr<Array> Multiplier::Multiply(const Array& a, const Operand& b, const MultiplyOptions& options,
-                                           absl::Time deadline) {
-  ABSL_ASSIGN_OR_RETURN(std::shared_ptr<const StoredTensor> stored, Describe(b, deadline));
+absl::StatusOr<Result> Multiplier::Run(const Work& work, absl::Time deadline) {
+  const SharedMemory* shared = &shared_;
   for (int attempt = 1;; ++attempt) {
-    absl::StatusOr<Array> result = Attempt(a, b, stored, options, deadline, attempt == 1);
-    // An empty result never reached the server, so it may have the shape of weights that are gone.
-    const bool suspect = result.ok() ? result->bytes() == 0
-                                     : absl::IsAborted(result.status()) || absl::IsInvalidArgument(result.status()) ||
-                                           absl::IsResourceExhausted(result.status());
-    if (!suspect || attempt == kMostAttempts) return result;
-    bool changed = false;
-    if (stored) {
-      const int64_t version = stored->version;
-      ABSL_ASSIGN_OR_RETURN(stored, catalog_.Fetch(std::get<std::string>(b), deadline));
-      changed = stored->version != version;
+    ProductCall call(work, catalog_, deadline);
+    absl::Status status = call.Prepare(shared, connection_.options().block_bytes);
+    bool again = false;
+    if (status.ok()) {
+      // Not sooner, since a replica that is told no version may not have seen the newest yet.
+      if (attempt > 2) call.AcceptAnyVersion();
+      status = RunBlocks(call, work.options.progress, deadline);
+      // The server that had the loans is gone. B can be sent again, but a region has no name to open it by any more.
+      const bool lost = absl::IsNotFound(status) && (call.uses_shared_memory() || call.needs_hold());
+      if (lost) shared = nullptr;
+      again = lost || absl::IsAborted(status);
     }
-    if (!changed && !absl::IsAborted(result.status())) return result;
+    // An empty result never reached the server, so it may have the shape of weights that are gone.
+    const bool suspect = status.ok() ? call.blocks() == 0
+                                     : again || absl::IsInvalidArgument(status) || absl::IsResourceExhausted(status);
+    if (suspect && attempt < kMostAttempts) {
+      ABSL_ASSIGN_OR_RETURN(const bool changed, call.lookups().Refresh());
+      if (changed || again) continue;
+    }
+    ABSL_RETURN_IF_ERROR(status);
+    return call.result();
   }
 }
 
 void Multiplier::TryStream(std::unique_ptr<Pending>& pending) {
-  absl::StatusOr<std::shared_ptr<const StoredTensor>> stored = Describe(pending->b, pending->deadline);
-  if (!stored.ok()) return;
-  absl::StatusOr<ProductCall> call = ProductCall::Make(pending->a, pending->b, *std::move(stored), pending->options,
-                                                       shared_, connection_.options().block_bytes);
+  ProductCall& call = pending->call.emplace(pending->work, catalog_, pending->deadline);
   v1::StreamCall message;
-  if (!call.ok() || call->blocks() != 1 || call->NeedsHold() ||
-      !call->FillRequest(0, *message.mutable_request()).ok()) {
+  if (!call.Prepare(&shared_, connection_.options().block_bytes).ok() || call.blocks() != 1 || call.needs_hold() ||
+      !call.FillRequest(0, *message.mutable_request()).ok()) {
     return;
   }
   if (pending->deadline != absl::InfiniteFuture()) {
     message.set_timeout_microseconds(std::max<int64_t>(1, absl::ToInt64Microseconds(pending->deadline - absl::Now())));
   }
-  pending->call = *std::move(call);
   // Runs of small requests go to one stream, so that they share messages.
   constexpr size_t kRunBytes = 256 << 10;
   thread_local size_t submitted = next_channel_++ * kRunBytes;
-  submitted += std::clamp<size_t>(pending->a.bytes() + pending->call->result().bytes(), kRunBytes / 128, kRunBytes);
-  streams_[submitted / kRunBytes % streams_.size()].Submit(
+  submitted += std::clamp<size_t>(call.bytes(), kRunBytes / 128, kRunBytes);
+  std::deque<StreamChannel>& streams = call.uses_shared_memory() ? shared_streams_ : streams_;
+  streams[submitted / kRunBytes % streams.size()].Submit(
       std::move(message),
       [this, sent = std::move(pending)](const absl::Status& status, const v1::MultiplyResponse& response) mutable {
-        if (!status.ok() || !sent->call->Accept(0, response).ok()) return Defer(std::move(sent));
-        Array result = sent->call->result();
-        Complete(std::move(sent), std::move(result));
+        OnStreamed(std::move(sent), status, response);
       });
 }
 
-void Multiplier::MultiplyAsync(Array a, Operand b, MultiplyOptions options, Client::Callback done) {
+void Multiplier::OnStreamed(std::unique_ptr<Pending> pending, absl::Status status,
+                            const v1::MultiplyResponse& response) {
+  const ProductCall& call = pending->call.value();
+  if (status.ok()) status = call.Accept(0, response);
+  // The request named its versions, so any other refusal would only be repeated.
+  if (absl::IsUnavailable(status) || absl::IsAborted(status) ||
+      (absl::IsNotFound(status) && call.uses_shared_memory())) {
+    Defer(std::move(pending));
+    return;
+  }
+  absl::StatusOr<Result> result = status.ok() ? absl::StatusOr<Result>(call.result()) : status;
+  Complete(std::move(pending), std::move(result));
+}
+
+void Multiplier::Start(Work work, Done done) {
   ++pending_;
-  const absl::Time deadline =
-      options.timeout == absl::InfiniteDuration() ? absl::InfiniteFuture() : absl::Now() + options.timeout;
-  auto pending = std::make_unique<Pending>(std::move(a), std::move(b), std::move(options), std::move(done), deadline);
+  const absl::Time deadline = DeadlineOf(work);
+  auto pending = std::make_unique<Pending>(std::move(work), std::move(done), deadline);
   TryStream(pending);
   if (pending) Defer(std::move(pending));
 }
@@ -175,13 +188,17 @@ void Multiplier::ServeDeferred() {
     std::unique_ptr<Pending> pending = std::move(deferred_.front());
     deferred_.pop_front();
     lock.Release();
-    absl::StatusOr<Array> result = Multiply(pending->a, pending->b, pending->options, pending->deadline);
+    absl::StatusOr<Result> result = Run(pending->work, pending->deadline);
     Complete(std::move(pending), std::move(result));
   }
 }
 
-void Multiplier::Complete(std::unique_ptr<Pending> pending, absl::StatusOr<Array> result) {
-  std::move(pending->done)(std::move(result));
+void Multiplier::Complete(std::unique_ptr<Pending> pending, absl::StatusOr<Result> result) {
+  if (auto* values_only = std::get_if<Client::Callback>(&pending->done)) {
+    std::move (*values_only)(result.ok() ? absl::StatusOr<Array>(std::move(result->values)) : result.status());
+  } else {
+    std::get<Client::ResultCallback>(std::move(pending->done))(std::move(result));
+  }
   pending.reset();
   --pending_;
 }

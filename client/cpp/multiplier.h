@@ -6,10 +6,10 @@
 #include <deque>
 #include <memory>
 #include <thread>
+#include <variant>
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
-#include "client/cpp/catalog.h"
 #include "client/cpp/client.h"
 #include "client/cpp/product_call.h"
 #include "client/cpp/stream_channel.h"
@@ -19,25 +19,26 @@ namespace gemmserve {
 // Thread-safe. See Client for what the methods do.
 class Multiplier {
  public:
+  using Done = std::variant<Client::Callback, Client::ResultCallback>;
+
   Multiplier(Connection& connection, Catalog& catalog, const SharedMemory& shared);
   ~Multiplier();
 
-  absl::StatusOr<Array> Multiply(const Array& a, const Operand& b, const MultiplyOptions& options, absl::Time deadline);
-  void MultiplyAsync(Array a, Operand b, MultiplyOptions options, Client::Callback done);
+  absl::StatusOr<Result> Run(const Work& work);
+  void Start(Work work, Done done);
 
  private:
   struct Pending;
 
-  absl::StatusOr<std::shared_ptr<const StoredTensor>> Describe(const Operand& b, absl::Time deadline);
-  absl::StatusOr<Array> Attempt(const Array& a, const Operand& b, std::shared_ptr<const StoredTensor> stored,
-                                const MultiplyOptions& options, absl::Time deadline, bool is_first);
-  absl::Status RunBlocks(const ProductCall& call, const Progress& progress, absl::Time deadline);
+  absl::StatusOr<Result> Run(const Work& work, absl::Time deadline);
+  absl::Status RunBlocks(ProductCall& call, const Progress& progress, absl::Time deadline);
   // Takes `pending` if it is a single block that can be sent at once.
   void TryStream(std::unique_ptr<Pending>& pending);
+  void OnStreamed(std::unique_ptr<Pending> pending, absl::Status status, const v1::MultiplyResponse& response);
   // Leaves `pending` to a thread that may block, and so can cut it up or retry it.
   void Defer(std::unique_ptr<Pending> pending);
   void ServeDeferred();
-  void Complete(std::unique_ptr<Pending> pending, absl::StatusOr<Array> result);
+  void Complete(std::unique_ptr<Pending> pending, absl::StatusOr<Result> result);
 
   Connection& connection_;
   Catalog& catalog_;
@@ -45,6 +46,7 @@ class Multiplier {
   std::atomic<size_t> next_channel_ = 0;
   std::atomic<int64_t> pending_ = 0;
   std::deque<StreamChannel> streams_;
+  std::deque<StreamChannel> shared_streams_;  // To the server that has the shared memory.
 
   absl::Mutex mutex_;
   absl::CondVar work_;

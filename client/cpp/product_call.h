@@ -1,16 +1,11 @@
-// One call of Multiply: the request for each of its blocks, and the place for each answer.
+// One attempt at a call: the request for each of its blocks, and the place for each answer.
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
-#include <string>
 
 #include "absl/status/statusor.h"
-#include "client/cpp/catalog.h"
-#include "client/cpp/loans.h"
-#include "client/cpp/matmul.h"
-#include "tensor/promotion.h"
+#include "client/cpp/chain.h"
 
 namespace gemmserve {
 
@@ -19,22 +14,30 @@ absl::StatusOr<Array> MakeResult(const Allocator& allocate, DType type, const Sh
 
 class ProductCall {
  public:
-  // `stored` describes `b` if that is a name. The call refers to `options` and `shared`.
-  static absl::StatusOr<ProductCall> Make(const Array& a, const Operand& b, std::shared_ptr<const StoredTensor> stored,
-                                          const MultiplyOptions& options, const SharedMemory& shared,
-                                          int64_t block_bytes);
+  // The call refers to `work`.
+  ProductCall(const Work& work, Catalog& catalog, absl::Time deadline) : work_(work), lookups_(catalog, deadline) {}
 
-  int64_t blocks() const { return matmul_.blocks(); }
-  const Array& result() const { return d_.array; }
+  // Looks up what is stored, checks the shapes, makes room for the result, and cuts the work into blocks. Without
+  // `shared`, arrays in shared memory travel in messages like any other.
+  absl::Status Prepare(const SharedMemory* shared, int64_t block_bytes);
+  // Useful even if Prepare has failed.
+  const Lookups& lookups() const { return lookups_; }
 
-  // Requests insist on the version of stored weights whose shape they were made for. This lets go of that where one
-  // version is seen anyway, so that a call need not wait for the weights to stop changing.
+  int64_t blocks() const { return chain_.matmul().blocks(); }
+  Result result() const { return {d_.array(), indices_}; }
+  // Of A and the result.
+  int64_t bytes() const { return a_.array().bytes() + d_.array().bytes(); }
+  bool uses_shared_memory() const { return a_.is_shared() || c_.is_shared() || d_.is_shared(); }
+
+  // Requests insist on the versions of the stored files whose shapes they were made for. This lets go of that where one
+  // version is seen anyway, so that a call need not wait for the files to stop changing.
   void AcceptAnyVersion();
 
-  // Whether B should be sent once, ahead of the blocks. If so, pass the name that the server gives to UseHeld.
-  bool NeedsHold() const { return holds_; }
-  v1::HoldOperandRequest HoldRequest() const;
-  void UseHeld(LoanName name) { held_ = std::move(name); }
+  // Whether some B has to be sent ahead of the blocks, by Hold. They then work only on the server that has it.
+  bool needs_hold() const { return chain_.needs_hold(); }
+  absl::Status Hold(Connection& connection, Route route, absl::Time deadline) {
+    return chain_.Hold(connection, route, deadline);
+  }
 
   // Different blocks may be handled at the same time. A request refers to the operands' memory.
   absl::Status FillRequest(int64_t index, v1::MultiplyRequest& request) const;
@@ -42,26 +45,12 @@ class ProductCall {
   absl::Status Accept(int64_t index, const v1::MultiplyResponse& response) const;
 
  private:
-  struct Matrices {
-    Array array;
-    Stack stack;  // After any transposition.
-
-    Stack Part(Block::Run run, int64_t first_row, int64_t rows) const;
-  };
-
-  static absl::StatusOr<Matrices> Arrange(const Array& array, int64_t rows, int64_t cols, bool transposed);
-  absl::Status Encode(const Array& owner, const Stack& part, v1::Matrix& matrix, bool may_share) const;
-
-  const MultiplyOptions* options_ = nullptr;
-  const SharedMemory* shared_ = nullptr;
-  Matmul matmul_;
-  OperandTypes types_{};
-  Matrices a_, b_, c_, d_;
-  std::string stored_name_;
-  std::shared_ptr<const StoredTensor> stored_;
-  bool pins_version_ = true;
-  bool holds_ = false;
-  LoanName held_;
+  const Work& work_;
+  Lookups lookups_;
+  Chain chain_;
+  Matrices a_, c_, d_;
+  std::optional<IndexArray> indices_;
+  bool pins_versions_ = true;
 };
 
 }  // namespace gemmserve

@@ -12,6 +12,9 @@ namespace gemmserve {
 namespace {
 
 constexpr size_t kMessageBytes = 1 << 20;
+// A call has had its turn after either of these.
+constexpr int64_t kTurnRequests = 512;
+constexpr size_t kTurnBytes = 32 << 20;
 
 }  // namespace
 
@@ -28,27 +31,35 @@ class StreamChannel::Reactor final
     call.set_id(id);
     unanswered_.emplace(id, std::move(done));
     unsent_.emplace_back(std::move(call), bytes);
+    bytes_ += bytes;
+    // Not while the call before is still open, or calls would pile up and escape the server's limit on each.
+    if ((next_id_ >= kTurnRequests || bytes_ >= kTurnBytes) && channel_.reactors_ == 1) {
+      closing_ = true;
+      Retire();
+    }
     if (std::exchange(writing_, true)) return;
-    TakeUnsent();
+    const grpc::WriteOptions options = TakeUnsent();
     lock.Release();
     if (id == 0) {
-      channel_.stub_.async()->MultiplyStream(&context_, this);
+      channel_.connection_.Authorize(context_);
+      channel_.connection_.stub(channel_.route_).async()->MultiplyStream(&context_, this);
       AddHold();
       StartRead(&incoming_);
     }
-    StartWrite(&outgoing_);
+    StartWrite(&outgoing_, options);
     if (id == 0) StartCall();
   }
 
   void Cancel() { context_.TryCancel(); }
 
  private:
-  void TakeUnsent() {
+  grpc::WriteOptions TakeUnsent() {
     for (size_t bytes = 0; !unsent_.empty() && (bytes == 0 || bytes + unsent_.front().second <= kMessageBytes);
          unsent_.pop_front()) {
       bytes += unsent_.front().second;
       outgoing_.mutable_calls()->Add(std::move(unsent_.front().first));
     }
+    return closing_ && unsent_.empty() ? grpc::WriteOptions().set_last_message() : grpc::WriteOptions();
   }
 
   void OnWriteDone(bool ok) override {
@@ -57,10 +68,10 @@ class StreamChannel::Reactor final
     writing_ = ok && reading_ && !unsent_.empty();
     const bool write = writing_;
     const bool ended = !reading_;
-    if (write) TakeUnsent();
+    const grpc::WriteOptions options = write ? TakeUnsent() : grpc::WriteOptions();
     if (!ok) Retire();
     lock.Release();
-    if (write) StartWrite(&outgoing_);
+    if (write) StartWrite(&outgoing_, options);
     if (ended) RemoveHold();
   }
 
@@ -93,7 +104,7 @@ class StreamChannel::Reactor final
   }
 
   void OnDone(const grpc::Status& status) override {
-    const absl::Status failure = status.ok() ? absl::UnavailableError("the stream ended") : wire::FromGrpc(status);
+    const absl::Status failure = absl::UnavailableError("the stream ended: " + status.error_message());
     for (auto& [id, done] : unanswered_) std::move(done)(failure, v1::MultiplyResponse::default_instance());
     StreamChannel& channel = channel_;
     delete this;
@@ -108,6 +119,8 @@ class StreamChannel::Reactor final
   std::deque<std::pair<v1::StreamCall, size_t>> unsent_;
   absl::flat_hash_map<int64_t, Done> unanswered_;
   int64_t next_id_ = 0;
+  size_t bytes_ = 0;
+  bool closing_ = false;
   bool reading_ = true;
   bool writing_ = false;
 };

@@ -4,14 +4,14 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "client/cpp/matrices.h"
 #include "proto/errors.h"
 #include "tensor/array_file.h"
 #include "tensor/safetensors.h"
+#include "tensor/text.h"
 
 namespace gemmserve {
 namespace {
-
-constexpr size_t kPieceBytes = 1 << 20;
 
 // Passes each message of a download to `take`.
 absl::Status Download(Stub& stub, grpc::ClientContext& context, const std::string& name,
@@ -29,17 +29,24 @@ absl::Status Download(Stub& stub, grpc::ClientContext& context, const std::strin
 
 }  // namespace
 
-absl::StatusOr<absl::Cord> SafetensorsOf(const std::map<std::string, Array>& tensors) {
+absl::StatusOr<absl::Cord> SafetensorsOf(const std::map<std::string, Array>& tensors, const Model* model) {
   std::vector<TensorEntry> entries;
   absl::Cord file;
   for (const auto& [name, array] : tensors) {
     if (name == "__metadata__") return absl::InvalidArgumentError("safetensors reserves the name \"__metadata__\"");
     ABSL_RETURN_IF_ERROR(wire::CheckName(name));
+    ABSL_RETURN_IF_ERROR(CheckArray(array, Quote(name)));
     ABSL_ASSIGN_OR_RETURN(const Array ordered, InRowMajorOrder(array));
     entries.push_back({name, std::string(SafetensorsName(array.type)), array.shape, 0, array.bytes()});
     file.Append(wire::Alias(ordered.data, ordered.bytes()));
   }
-  file.Prepend(EncodeSafetensorsHeader(entries));
+  Metadata metadata;
+  if (model != nullptr) {
+    const absl::Status fits = model->Signature(entries).status();
+    if (!fits.ok()) return absl::InvalidArgumentError(fits.message());
+    metadata.emplace(kModelKey, model->ToJson());
+  }
+  file.Prepend(EncodeSafetensorsHeader(entries, metadata));
   return file;
 }
 
@@ -87,11 +94,11 @@ absl::Status DownloadFile(Connection& connection, const std::string& name, const
   });
 }
 
-absl::Status DownloadTensor(Connection& connection, const StoredTensor& tensor, const Array& array) {
+absl::Status DownloadTensor(Connection& connection, const Stored& tensor, const Array& array) {
   absl::Status changed = absl::AbortedError("the file was replaced during the download");
   return connection.Retry([&](Stub& stub, grpc::ClientContext& context) -> absl::Status {
     int64_t offset = 0;
-    ABSL_RETURN_IF_ERROR(Download(stub, context, tensor.name, [&](const v1::DownloadResponse& response) {
+    ABSL_RETURN_IF_ERROR(Download(stub, context, tensor.path, [&](const v1::DownloadResponse& response) {
       if (response.has_file()) return response.file().version() == tensor.version ? absl::OkStatus() : changed;
       const auto bytes = static_cast<int64_t>(response.data().size());
       if (bytes > array.bytes() - offset) return changed;

@@ -18,14 +18,21 @@
 namespace gemmserve {
 namespace {
 
-absl::Status Judge(const Workload& workload, int weight, int variant, const absl::Cord& result) {
-  return workload.IsRight(weight, variant, result) ? absl::OkStatus() : absl::DataLossError("a result is wrong");
+absl::Status Judge(const Workload& workload, int weight, int variant, const absl::Cord& values,
+                   const absl::Cord& indices) {
+  return workload.IsRight(weight, variant, values, indices) ? absl::OkStatus()
+                                                            : absl::DataLossError("a result is wrong");
 }
 
 class UnarySender final : public Sender {
  public:
-  UnarySender(const std::string& address, const Workload& workload, const SenderOptions& options, Answered answered)
-      : workload_(workload), check_(options.check), answered_(std::move(answered)), calls_(options.slots) {
+  UnarySender(const std::string& address, Credentials credentials, const Workload& workload,
+              const SenderOptions& options, Answered answered)
+      : connection_(address, {.connections = options.connections}, std::move(credentials)),
+        workload_(workload),
+        check_(options.check),
+        answered_(std::move(answered)),
+        calls_(options.slots) {
     for (int weight = 0; weight < workload.spec().weights; ++weight) {
       for (int variant = 0; variant < Workload::kVariants; ++variant) {
         const Array a = workload.a(variant);
@@ -34,10 +41,11 @@ class UnarySender final : public Sender {
         request.mutable_a()->set_data(wire::Alias(a.data, a.bytes()));
         request.add_layers()->mutable_b()->set_stored(workload.name(weight));
         request.set_output_type(wire::Encode(workload.spec().output));
+        request.set_top_k(workload.spec().top_k);
         requests_.push_back(wire::Serialize(request));
       }
     }
-    for (int i = 0; i < options.connections; ++i) stubs_.emplace_back(MakeChannel(address));
+    for (size_t i = 0; std::cmp_less(i, options.connections); ++i) stubs_.emplace_back(connection_.channel({i}));
     queues_.resize(std::clamp<size_t>(std::thread::hardware_concurrency() / 2, 1, options.connections));
     for (grpc::CompletionQueue& queue : queues_) threads_.emplace_back([this, &queue] { Serve(queue); });
   }
@@ -49,6 +57,7 @@ class UnarySender final : public Sender {
   void Send(int slot, int weight, int variant) override {
     Call& call = *(calls_[slot] = std::make_unique<Call>(slot, weight, variant));
     const size_t channel = slot % stubs_.size();
+    connection_.Authorize(call.context);
     call.reader = stubs_[channel].PrepareUnaryCall(
         &call.context, method_, requests_[weight * Workload::kVariants + variant], &queues_[channel % queues_.size()]);
     call.reader->StartCall();
@@ -74,12 +83,13 @@ class UnarySender final : public Sender {
         if (!call.status.ok() || !check_) return wire::FromGrpc(call.status);
         v1::MultiplyResponse response;
         ABSL_RETURN_IF_ERROR(wire::Parse(call.response, response));
-        return Judge(workload_, call.weight, call.variant, response.d().data());
+        return Judge(workload_, call.weight, call.variant, response.d().data(), response.indices());
       });
     }
   }
 
   const std::string method_ = "/gemmserve.v1.GemmService/Multiply";
+  const Connection connection_;
   const Workload& workload_;
   const bool check_;
   const Answered answered_;
@@ -90,13 +100,20 @@ class UnarySender final : public Sender {
   std::vector<std::jthread> threads_;
 };
 
+struct Ticket {
+  int slot;
+  int weight;
+  int variant;
+};
+
 class ClientSender final : public Sender {
  public:
   ClientSender(const Workload& workload, bool check, Answered answered)
       : workload_(workload), check_(check), answered_(std::move(answered)) {}
 
   absl::Status Start(const std::string& address, const SenderOptions& options) {
-    ABSL_ASSIGN_OR_RETURN(client_, Client::Connect(address, {.connections = options.connections}));
+    ABSL_ASSIGN_OR_RETURN(client_,
+                          Client::Connect(address, {.connections = options.connections, .security = options.security}));
     const WorkloadSpec& spec = workload_.spec();
     const bool shared = options.transport == Transport::kShared;
     for (int variant = 0; variant < Workload::kVariants; ++variant) {
@@ -105,7 +122,7 @@ class ClientSender final : public Sender {
       if (shared) std::memcpy(operands_.back().data.get(), a.data.get(), a.bytes());
     }
     for (int slot = 0; slot < options.slots; ++slot) {
-      const Shape shape = {spec.m, spec.n};
+      const Shape shape = {spec.m, spec.result_cols()};
       ABSL_ASSIGN_OR_RETURN(results_.emplace_back(),
                             shared ? client_->AllocateShared(spec.output, shape) : Array::Allocate(spec.output, shape));
     }
@@ -115,19 +132,36 @@ class ClientSender final : public Sender {
   void Send(int slot, int weight, int variant) override {
     // The arrays are borrowed, so that the client's threads never hold the last reference to one.
     auto borrowed = [](const Array& array) { return Array::Borrow(array.type, array.shape, array.data.get()); };
-    client_->MultiplyAsync(
-        borrowed(operands_[variant]), workload_.name(weight),
-        {.output_type = workload_.spec().output,
-         .allocate = [result = &results_[slot], borrowed](DType, const Shape&) { return borrowed(*result); }},
-        [this, slot, weight, variant](absl::StatusOr<Array> result) {
-          answered_(slot, [&] {
-            if (!result.ok() || !check_) return result.status();
-            return Judge(workload_, weight, variant, wire::Alias(result->data, result->bytes()));
-          });
-        });
+    MultiplyOptions options{
+        .output_type = workload_.spec().output,
+        .allocate = [result = &results_[slot], borrowed](DType, const Shape&) { return borrowed(*result); }};
+    const Ticket ticket{slot, weight, variant};
+    if (workload_.spec().top_k != 0) {
+      client_->TopKAsync(borrowed(operands_[variant]), workload_.name(weight), workload_.spec().top_k,
+                         std::move(options),
+                         [this, ticket](const absl::StatusOr<Result>& result) { Report(ticket, result); });
+      return;
+    }
+    client_->MultiplyAsync(borrowed(operands_[variant]), workload_.name(weight), std::move(options),
+                           [this, ticket](absl::StatusOr<Array> d) {
+                             Report(ticket, d.ok() ? absl::StatusOr<Result>(Result{*std::move(d)}) : d.status());
+                           });
   }
 
  private:
+  void Report(Ticket ticket, const absl::StatusOr<Result>& result) const {
+    answered_(ticket.slot, [&] {
+      if (!result.ok() || !check_) return result.status();
+      absl::Cord indices;
+      if (const std::optional<IndexArray>& array = result->indices) {
+        indices = wire::Alias(std::reinterpret_pointer_cast<std::byte>(array->data),
+                              static_cast<int64_t>(array->values().size_bytes()));
+      }
+      return Judge(workload_, ticket.weight, ticket.variant, wire::Alias(result->values.data, result->values.bytes()),
+                   indices);
+    });
+  }
+
   const Workload& workload_;
   const bool check_;
   const Answered answered_;
@@ -141,7 +175,8 @@ class ClientSender final : public Sender {
 absl::StatusOr<std::unique_ptr<Sender>> Sender::Make(const std::string& address, const Workload& workload,
                                                      const SenderOptions& options, Answered answered) {
   if (options.transport == Transport::kUnary) {
-    return std::make_unique<UnarySender>(address, workload, options, std::move(answered));
+    ABSL_ASSIGN_OR_RETURN(Credentials credentials, Credentials::Load(options.security));
+    return std::make_unique<UnarySender>(address, std::move(credentials), workload, options, std::move(answered));
   }
   auto sender = std::make_unique<ClientSender>(workload, options.check, std::move(answered));
   ABSL_RETURN_IF_ERROR(sender->Start(address, options));

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/options.h"
 #include "client/load/workload.h"
 
 namespace gemmserve {
@@ -22,6 +23,7 @@ struct SenderOptions {
   int slots = 1;  // Each has at most one request in flight.
   int connections = 8;
   bool check = true;  // A wrong result is DATA_LOSS.
+  SecurityOptions security;
 };
 
 class Sender {

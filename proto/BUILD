@@ -40,3 +40,13 @@ cc_grpc_library(
     visibility = ["//server:__pkg__"],
     alwayslink = True,
 )
+
+cc_grpc_library(
+    name = "inference",
+    src = "inference/inference.proto",
+    visibility = [
+        "//bench:__subpackages__",
+        "//client:__subpackages__",
+        "//server/inference:__pkg__",
+    ],
+)

@@ -5,3 +5,4 @@ lint:
     - COMMENTS
   ignore:
     - grpc # The standard fixes these names.
+    - inference # So does the Open Inference Protocol.

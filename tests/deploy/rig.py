@@ -75,15 +75,15 @@ class Daemon(contextlib.AbstractContextManager):
 class Gemmserve(Daemon):
     """The real server, as a container with the variables `env` would run it, but on loopback and the CPU."""
 
-    def __init__(self, directory, env):
+    def __init__(self, directory, env, listen="127.0.0.1:0"):
         directory.mkdir(exist_ok=True)
         self.health = f"127.0.0.1:{free_ports(1)[0]}"
         here = {
             "GEMMSERVE_DEVICE": "cpu",
-            "GEMMSERVE_LISTEN": "127.0.0.1:0",
+            "GEMMSERVE_LISTEN": listen,
             "GEMMSERVE_METRICS_LISTEN": "127.0.0.1:0",
             "GEMMSERVE_HEALTH_LISTEN": self.health,
-            "GEMMSERVE_STORE": str(directory / "store"),
+            "GEMMSERVE_STORE": env.get("GEMMSERVE_STORE", str(directory / "store")),
         }
         # The server ignores a variable that it does not know.
         assert set(env) <= set(re.findall(r"GEMMSERVE_\w+", run("gemmserve", "--help")))

@@ -26,7 +26,7 @@ with gemmserve.Client(sys.argv[1]) as client:
         results.append(np.array_equal(client.multiply(w, "w"), w @ w))
 print(json.dumps({"succeeded": sum(results), "wrong": results.count(False), "failed": 0}))
 """
-BENCH = ("bench", "--transport", "client", "-n", 8, "-k", 8, "--in-flight", 16, "--json")
+BENCH = ("bench", "--transport", "client", "-n", 8, "-k", 4096, "--in-flight", 16, "--json")
 LOADS = {
     "gemmctl": lambda address: ("gemmctl", "--server", address, *BENCH, "--seconds", PATIENCE_SECONDS),
     "python": lambda address: (sys.executable, "-c", PYTHON_LOAD, address, PATIENCE_SECONDS),
@@ -80,7 +80,8 @@ def test_new_pods_get_load_and_a_rollout_fails_no_call(client, tmp_path):
     with Service(tmp_path) as service:
         first, second = service.add("127.0.0.2"), service.add("127.0.0.3")
         with Daemon(tmp_path / "load", *LOADS[client](service.address)) as load:
-            load.until(lambda: batches(first) and batches(second))
+            # By then the client has opened all its channels, each of which looks the name up when it is first used.
+            load.until(lambda: min(batches(first), batches(second)) > 300)
 
             # No pod has stopped, so only the age of its connections can make the client look again.
             third = service.add("127.0.0.4")

@@ -1,0 +1,96 @@
+#include "server/inference/framing.h"
+
+#include <grpcpp/support/proto_buffer_reader.h>
+#include <grpcpp/support/proto_buffer_writer.h>
+
+#include <string>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
+#include "google/protobuf/wire_format_lite.h"
+#include "proto/errors.h"
+#include "server/rpc/call_context.h"
+
+namespace gemmserve {
+namespace {
+
+namespace io = google::protobuf::io;
+using Format = google::protobuf::internal::WireFormatLite;
+
+// Far more than the parameters and the tensors of any request that could succeed.
+constexpr int kMostFields = 256;
+// Tensors are referred to, and never go into a block.
+constexpr int kBlockBytes = 1024;
+
+constexpr uint32_t TagOf(int number) { return Format::MakeTag(number, Format::WIRETYPE_LENGTH_DELIMITED); }
+
+// With a tag of one byte.
+size_t FieldBytes(size_t bytes) { return 1 + Format::LengthDelimitedSize(bytes); }
+
+void StartField(int number, size_t bytes, io::CodedOutputStream& output) {
+  output.WriteTag(TagOf(number));
+  output.WriteVarint64(bytes);
+}
+
+absl::Status SplitRaw(grpc::ByteBuffer& bytes, std::string& rest, RawTensors& raw) {
+  auto invalid = [] { return absl::InvalidArgumentError("the message is not a valid inference.ModelInferRequest"); };
+  if (!bytes.Valid()) return invalid();
+  grpc::ProtoBufferReader reader(&bytes);
+  io::CodedInputStream input(&reader);
+  io::StringOutputStream writer(&rest);
+  io::CodedOutputStream output(&writer);
+  int fields = 0;
+  while (const uint32_t tag = input.ReadTag()) {
+    if (++fields > kMostFields) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the request has more than ", kMostFields, " parameters and tensors, which is the limit"));
+    }
+    int size = 0;
+    const bool read = tag == TagOf(inference::ModelInferRequest::kRawInputContentsFieldNumber)
+                          ? input.ReadVarintSizeAsInt(&size) && input.ReadCord(&raw.emplace_back(), size)
+                          : Format::SkipField(&input, tag, &output);
+    if (!read) return invalid();
+  }
+  return input.ConsumedEntireMessage() ? absl::OkStatus() : invalid();
+}
+
+}  // namespace
+
+absl::Status ParseInferRequest(grpc::ByteBuffer& bytes, inference::ModelInferRequest& request, RawTensors& raw) {
+  std::string rest;
+  const absl::Status split = SplitRaw(bytes, rest, raw);
+  bytes.Clear();
+  ABSL_RETURN_IF_ERROR(split);
+  const grpc::Slice slice(rest.data(), rest.size(), grpc::Slice::STATIC_SLICE);
+  grpc::ByteBuffer others(&slice, 1);
+  ABSL_RETURN_IF_ERROR(ParseRequest(others, request));
+  return wire::RefuseUnknownFields(request, "request");
+}
+
+grpc::ByteBuffer SerializeInferResponse(const inference::ModelInferResponse& response, const RawTensors& raw,
+                                        std::optional<std::string_view> stream_error) {
+  size_t size = response.ByteSizeLong();
+  for (const absl::Cord& tensor : raw) size += FieldBytes(tensor.size());
+  const size_t total = stream_error ? FieldBytes(stream_error->size()) + FieldBytes(size) : size;
+
+  grpc::ByteBuffer bytes;
+  grpc::ProtoBufferWriter writer(&bytes, kBlockBytes, static_cast<int>(total));
+  {
+    io::CodedOutputStream output(&writer);
+    if (stream_error) {
+      StartField(inference::ModelStreamInferResponse::kErrorMessageFieldNumber, stream_error->size(), output);
+      output.WriteString(*stream_error);
+      StartField(inference::ModelStreamInferResponse::kInferResponseFieldNumber, size, output);
+    }
+    response.SerializeWithCachedSizes(&output);
+    for (const absl::Cord& tensor : raw) {
+      StartField(inference::ModelInferResponse::kRawOutputContentsFieldNumber, tensor.size(), output);
+      output.WriteCord(tensor);
+    }
+  }
+  return bytes;
+}
+
+}  // namespace gemmserve

@@ -12,7 +12,7 @@ die() {
 
 # Prints the path of a conda package manager, fetching micromamba if PATH has none.
 package_manager() {
-  local fetched=$cache/bin/micromamba
+  local fetched=$cache/bin/micromamba PATH=${GEMMSERVE_CALLER_PATH:-$PATH}
   command -v micromamba || command -v mamba || command -v conda || {
     if [[ ! -x $fetched ]]; then
       echo "run: fetching $micromamba_url" >&2
@@ -55,6 +55,8 @@ use_toolchain() {
   GEMMSERVE_BUILD_ENV=$(environment tools/env/build.yml) || exit
   GEMMSERVE_TOOLS_ENV=$(environment tools/env/tools.yml) || exit
   export GEMMSERVE_BUILD_ENV GEMMSERVE_TOOLS_ENV
+  # For the environments that scripts install later.
+  export GEMMSERVE_CALLER_PATH=${GEMMSERVE_CALLER_PATH:-$PATH}
   export PATH=$GEMMSERVE_BUILD_ENV/bin:$GEMMSERVE_BUILD_ENV/x86_64-conda-linux-gnu/bin:$GEMMSERVE_TOOLS_ENV/bin:/usr/bin:/bin
   export JAVA_HOME=$GEMMSERVE_TOOLS_ENV/lib/jvm CC=$GEMMSERVE_BUILD_ENV/bin/gcc
 }

@@ -2,6 +2,7 @@ import asyncio
 import inspect
 
 import pytest
+import tritonclient.grpc
 
 import gemmserve
 from gemmserve import _plan
@@ -53,6 +54,12 @@ def client(connect, server):
 @pytest.fixture
 def sync(server):
     with gemmserve.Client(server.address) as connected:
+        yield connected
+
+
+@pytest.fixture
+def triton(server):
+    with tritonclient.grpc.InferenceServerClient(server.address) as connected:
         yield connected
 
 

@@ -142,7 +142,8 @@ absl::StatusOr<Array> ReadNpy(const File& file) {
   ABSL_ASSIGN_OR_RETURN(const Header header, ReadHeader(file));
   ABSL_ASSIGN_OR_RETURN(const struct stat status, file.Stat());
   const int64_t end = header.data_offset + CheckedProduct(header.shape, header.element_bytes).value_or(0);
-  if (status.st_size < end) return Unreadable("the file is truncated: it has ", status.st_size, " of ", end, " bytes");
+  if (status.st_size < end)
+    return Unreadable("the file is truncated: it has ", status.st_size, " of ", end, " bytes; copy or save it again");
   if (status.st_size > end) {
     return Unreadable("the file has ", status.st_size - end, " bytes after its array; save each array in its own file");
   }
@@ -157,7 +158,8 @@ absl::StatusOr<Array> ReadNpy(const File& file) {
 }
 
 absl::StatusOr<std::string> EncodeNpyHeader(DType type, const Shape& shape, Order order) {
-  if (type == DType::kBF16) return absl::InvalidArgumentError(".npy has no bf16; write a .safetensors file instead");
+  if (type == DType::kBF16)
+    return absl::InvalidArgumentError(".npy has no bf16; write a .safetensors file instead, or ask for f32");
   return EncodeHeader(absl::StrCat("<f", SizeOf(type)), shape, order);
 }
 

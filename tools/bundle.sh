@@ -12,7 +12,9 @@ case $command in
   test)
     tests/kernels/gpu_test --gtest_brief=1 "$@"
     tests/e2e/e2e_test --gtest_brief=1 "$@"
+    tests/client/layers_test --gtest_brief=1 "$@"
     ;;
+  examples) cd "$caller" && exec python3 "$root/examples/check.py" "$root" --device cuda "$@" ;;
   sanitize)
     # Only the kernels of namespace gemmserve::kernels are watched, since the tests' oracle would take most of the time.
     sanitize() { compute-sanitizer --error-exitcode=1 --kernel-name kns=9gemmserve7kernels --tool "$@" --gtest_brief=1; }
@@ -24,7 +26,7 @@ case $command in
     ;;
   bench) cd "$caller" && exec "$root/bench/tables.sh" "$root" "$@" ;;
   *)
-    echo "usage: ./run test [GTEST_FLAGS] | sanitize | bench [--plot FILE.svg]" >&2
+    echo "usage: ./run test [GTEST_FLAGS] | examples [--checkpoint FILE] | sanitize | bench [--plot FILE.svg]" >&2
     exit 2
     ;;
 esac

@@ -24,11 +24,12 @@ mkdir -p dist
 
 if [[ $1 == package ]]; then
   name=gemmserve archive=dist/gemmserve-linux-x86_64.tar.gz
-  bazel build //server:gemmserve //client/cli:gemmctl
+  bazel build //server:gemmserve //client/cli:gemmctl //client/sdk:gemmserve-cpp
+  install -m 644 bazel-bin/client/sdk/gemmserve-cpp.tar.gz dist/gemmserve-cpp-linux-x86_64.tar.gz
   install_programs "$stage/$name" bazel-bin/server/gemmserve=bin/gemmserve bazel-bin/client/cli/gemmctl=bin/gemmctl
   cp -r README.md docs proto/gemmserve/v1/gemm.proto "$stage/$name/"
 else
-  name=gemmserve-gpu-bundle archive=dist/gemmserve-gpu-bundle.tar.gz
+  name=gemmserve-gpu-bundle archive=dist/gemmserve-gpu-bundle.tar.xz
   # Programs keep the paths that they have under bazel-bin, where tests and benchmarks look for each other.
   mapfile -t targets < <(bazel query 'kind(cc_binary, //...) + attr(tags, gpu, kind(cc_test, //...))')
   bazel build "${targets[@]}"
@@ -40,6 +41,7 @@ else
   install_programs "$stage/$name" "${programs[@]}"
   install tools/bundle.sh "$stage/$name/run"
   install bench/tables.sh "$stage/$name/bench/"
+  cp --parents examples/check.py docs/examples.md "$stage/$name/"
 fi
-tar -C "$stage" -czf "$archive" "$name"
+XZ_OPT=-T0 tar -C "$stage" --auto-compress -cf "$archive" "$name"
 echo "$archive"

@@ -10,7 +10,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import gemmserve
-from support import assert_same, ints
+from support import assert_same, best, ints
 
 TYPES = [np.float16, bfloat16, np.float32, np.float64]
 LAYOUTS = [
@@ -258,3 +258,17 @@ def test_both_clients_have_the_same_methods():
 
     assert methods(gemmserve.Client) == methods(gemmserve.AsyncClient)
     assert methods(gemmserve.Client)["top_k"][:4] == ["self", "a", "b", "k"]
+
+
+def test_repeated_calls_see_their_own_arguments(client):
+    b = ints(6, 6)
+    client.put("w", b)
+    for layout in LAYOUTS * 2:
+        for dtype in (np.float32, np.float64, np.int32):
+            a = ints(2, 6, 6, dtype=dtype)
+            assert_same(client.multiply(layout(a), "w"), a @ b)
+            assert_same(client.multiply(layout(a), "w", alpha=2, timeout=60), 2 * a @ b)
+            assert_same(client.multiply(layout(a), "w", transpose_a=True), a.swapaxes(1, 2) @ b)
+            assert_same(client.run("w", layout(a)), a @ b)
+            assert_same(client.top_k(layout(a), "w", 2).values, best(a @ b, 2)[0])
+            assert client.multiply(a, "w").flags.writeable

@@ -49,7 +49,8 @@ def test_new_weights_are_usable_at_once_everywhere(connect, replicas, block_byte
             b = ints(4, 4)
             client.put("w", b)
             assert_same(client.multiply(a, "w"), a @ b)
-            assert_same(client.multiply(a[0], "w"), a[0] @ b)
+            for row in a[:3]:
+                assert_same(client.multiply(row, "w"), row @ b)
 
 
 def test_a_held_b_is_found_among_replicas(connect, replicas):
@@ -130,10 +131,11 @@ def test_a_server_that_never_answered_is_not_waited_for(connect, tmp_path):
 def test_timeouts_end_calls_to_a_frozen_server(connect, tmp_path):
     a = ints(2, 2)
     with Server(tmp_path) as server, connect(server.address) as client:
-        client.multiply(a, a)
+        client.put("known", a)
+        client.multiply(a, "known")
         server.process.send_signal(signal.SIGSTOP)
         try:
-            for b in (a, "w", client.hold(a)):
+            for b in (a, "w", "known", client.hold(a)):
                 with pytest.raises(gemmserve.DeadlineError, match="timeout="):
                     client.multiply(a, b, timeout=0.2)
             with pytest.raises(TimeoutError):

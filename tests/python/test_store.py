@@ -71,7 +71,8 @@ def test_changes_by_another_client_are_followed(client, sync):
     for k, n in [(3, 4), (3, 5), (6, 5), (6, 0), (6, 2)]:
         a, b = ints(2, k), ints(k, n)
         sync.put("changing", b)
-        assert_same(client.multiply(a, "changing"), a @ b)
+        for _ in range(3):
+            assert_same(client.multiply(a, "changing"), a @ b)
     sync.delete("changing")
     with pytest.raises(gemmserve.NotFoundError):
         client.multiply(a, "changing")

@@ -3,9 +3,7 @@
 import asyncio
 import contextvars
 import functools
-import math
 import threading
-import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -16,17 +14,17 @@ import grpc
 from gemmserve import _queries as queries
 from gemmserve import _wire as wire
 from gemmserve._client import Client, document
-from gemmserve._connection import SERVICE, Channel, Connection, abandoned
+from gemmserve._connection import SERVICE, TIMED_OUT, Channel, Connection, abandoned, expiry_of
 from gemmserve._errors import DeadlineError
 from gemmserve._loans import Held
-from gemmserve._multiplier import stream_messages, stream_results
-from gemmserve._product import Request
+from gemmserve._multiplier import Small, stream_messages, stream_results
 from gemmserve._queries import ArrayLike, Query
+from gemmserve._shortcuts import finder
 
 P = ParamSpec("P")
 T = TypeVar("T")
 # A reply's, or None for a request that failed.
-Payloads: TypeAlias = tuple[wire.Buffer, wire.Buffer] | None
+Payloads: TypeAlias = wire.Payloads | None
 
 _THREADS = 32
 
@@ -38,14 +36,14 @@ class _Sender:
         self._connection = connection
         self.channel: Channel = connection.open(grpc.aio)
         self._in_flight = 0
-        self._waiting: list[tuple[Request, float, asyncio.Future[Payloads]]] = []
+        self._waiting: list[tuple[bytes, float, asyncio.Future[Payloads]]] = []
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def send(self, request: Request, expiry: float) -> Payloads:
+    async def send(self, request: bytes, expiry: float) -> Payloads:
         self._in_flight += 1
         try:
             if self._in_flight == 1:
-                call = self.channel.unary(SERVICE + "Multiply")(request.message, metadata=self._connection.metadata)
+                call = self.channel.unary(SERVICE + "Multiply")(request, metadata=self._connection.metadata)
                 return wire.payloads(await call)
             loop = asyncio.get_running_loop()
             if not self._waiting:
@@ -81,14 +79,33 @@ class _Sender:
 
 
 def _product(build: Callable[P, Query[T]]) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    find = finder(build)
+
+    async def run(self: "AsyncClient", expiry: float, args: Any, kwargs: Any) -> T:
+        client = self._client
+        key, a, shortcut = find(client._store.shortcuts, args, kwargs)
+        query = None
+        small: Small[T] | None
+        if shortcut is not None:
+            small = shortcut.prefix + a.tobytes(), shortcut.result
+        else:
+            small = client._multiplier.prepare_small(query := build(*args, **kwargs), None, key)
+        if small is not None:
+            self._sender = self._sender or _Sender(client._connection)
+            if (payloads := await self._sender.send(small[0], expiry)) is not None:
+                client._connection.has_answered = True
+                return small[1](payloads)
+        # This also retries a small product that failed, or finds the exception for it.
+        timed = (query or build(*args, **kwargs))._replace(expiry=expiry)
+        return await self._on_thread(lambda: client._multiplier.run(timed))
+
     async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        query = build(*args, **kwargs)
-        if query.expiry == math.inf:
-            return await self._run(query)
+        timeout: Any = kwargs.get("timeout")
+        work = run(self, expiry_of(timeout), args, kwargs)
         try:
-            return await asyncio.wait_for(self._run(query), query.expiry - time.monotonic())
+            return await (work if timeout is None else asyncio.wait_for(work, timeout))
         except TimeoutError:
-            raise DeadlineError("the timeout has passed (pass a longer timeout=, or none)") from None
+            raise DeadlineError(TIMED_OUT) from None
 
     return document(method, build)
 
@@ -162,16 +179,3 @@ class AsyncClient:
             return await asyncio.get_running_loop().run_in_executor(self._pool, context.run, work)
         finally:
             cancelled.set()
-
-    async def _run(self, query: Query[T]) -> T:
-        multiplier, connection = self._client._multiplier, self._client._connection
-        if small := multiplier.prepare_small(query, None):
-            product, request = small
-            self._sender = self._sender or _Sender(connection)
-            if (payloads := await self._sender.send(request, query.expiry)) is not None:
-                connection.has_answered = True
-                request.accept(payloads)
-                result: T = product.result()
-                return result
-        # This also retries a small product that failed, or finds the exception for it.
-        return await self._on_thread(lambda: multiplier.run(query))

@@ -11,14 +11,16 @@ import numpy.typing as npt
 
 from gemmserve import _pb as pb
 from gemmserve import _queries as queries
+from gemmserve import _wire as wire
 from gemmserve._arrays import Array, Shape
-from gemmserve._connection import Connection, Deadline, authorization, expiry_of, tls_credentials
+from gemmserve._connection import SERVICE, Connection, Deadline, authorization, expiry_of, tls_credentials
 from gemmserve._errors import InvalidArgumentError
 from gemmserve._files import FilePath
 from gemmserve._info import FileInfo, ServerInfo, server_info
 from gemmserve._loans import Held, shared_array
 from gemmserve._multiplier import Multiplier
 from gemmserve._queries import ArrayLike, Layer, Operand, Query
+from gemmserve._shortcuts import finder
 from gemmserve._store import Store, contents_of, contents_of_model
 
 P = ParamSpec("P")
@@ -39,8 +41,23 @@ def document(method: F, build: Callable[..., Any]) -> F:
 
 
 def _product(build: Callable[P, Query[T]]) -> Callable[Concatenate["Client", P], T]:
+    find = finder(build)
+
     def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._multiplier.run(build(*args, **kwargs))
+        timeout: Any = kwargs.get("timeout")
+        expiry = expiry_of(timeout)
+        key, a, shortcut = find(self._store.shortcuts, args, kwargs)
+        if shortcut is not None:
+            try:
+                reply = self._multiply(shortcut.prefix + a.tobytes(), timeout, self._connection.metadata)
+                result: T = shortcut.result(wire.payloads(reply))
+                return result
+            except grpc.RpcError:
+                pass  # The long way retries it, or finds the exception for it.
+        query = build(*args, **kwargs)._replace(expiry=expiry)
+        if key is not None and shortcut is None:
+            self._multiplier.prepare_small(query, None, key)
+        return self._multiplier.run(query)
 
     return document(method, build)
 
@@ -76,6 +93,7 @@ class Client:
         credentials = tls_credentials(tls_ca, tls_cert, tls_key) if secure else None
         metadata = authorization(token, token_file)
         self._connection = Connection(address, metadata, credentials, tls_server_name, retry_time)
+        self._multiply = self._connection.balanced[0].unary(SERVICE + "Multiply")
         self._store = Store(self._connection)
         self._multiplier = Multiplier(self._connection, self._store)
 

@@ -19,6 +19,7 @@ from gemmserve._files import FilePath
 T = TypeVar("T")
 
 SERVICE = "/gemmserve.v1.GemmService/"
+TIMED_OUT = "the timeout has passed (pass a longer timeout=, or none)"
 # Python moves about as many bytes as two connections carry.
 CONNECTIONS = 4
 # A server that has never answered gets this many tries, in case the first went to a replica that was stopping.
@@ -48,7 +49,7 @@ class Deadline:
         """The seconds that are left, if there is a limit. Raises if there are none."""
         left = None if self.expiry == math.inf else self.expiry - time.monotonic()
         if self.is_abandoned() or (left is not None and left <= 0):
-            raise DeadlineError("the timeout has passed (pass a longer timeout=, or none)")
+            raise DeadlineError(TIMED_OUT)
         return left
 
 
@@ -114,6 +115,7 @@ class Connection:
             "grpc.service_config_disable_resolution": 1,
             "grpc.dns_min_time_between_resolutions_ms": 1000,
             "grpc.use_local_subchannel_pool": 1,
+            "grpc.enable_channelz": 0,
             "grpc.max_receive_message_length": -1,
             # gRPC retries only what fits its buffer, and pays for that on every call.
             "grpc.enable_retries": 0,

@@ -3,10 +3,10 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import grpc
 
@@ -18,9 +18,12 @@ from gemmserve._loans import Held
 from gemmserve._product import Product, Request
 from gemmserve._queries import Query, Stored
 from gemmserve._shapes import Block
+from gemmserve._shortcuts import MOST_SHORTCUTS
 from gemmserve._store import NotRememberedError, Store
 
 T = TypeVar("T")
+# A request, and what makes the result from its reply.
+Small: TypeAlias = tuple[bytes, Callable[[wire.Payloads], T]]
 
 # So that a connection sends one block while it receives another.
 _WORKERS = 2 * CONNECTIONS
@@ -32,22 +35,22 @@ _MESSAGE_BYTES = 1 << 20
 _MESSAGE_CALLS = 256
 
 
-def stream_messages(requests: Sequence[tuple[Request, float]]) -> Iterator[tuple[bytes, range]]:
+def stream_messages(requests: Sequence[tuple[bytes, float]]) -> Iterator[tuple[bytes, range]]:
     """MultiplyStreamRequests for requests with their expiries, and the ids in each, which are their positions."""
     parts: wire.Parts = []
     size = calls = 0
     for index, (request, expiry) in enumerate(requests):
         timeout = 0 if expiry == math.inf else max(1, int(min(expiry - time.monotonic(), 1e9) * 1e6))
         call: wire.Parts = [pb.StreamCall(id=index, timeout_microseconds=timeout).SerializeToString()]
-        call += wire.field(pb.StreamCall.REQUEST_FIELD_NUMBER, [request.message])
+        call += wire.field(pb.StreamCall.REQUEST_FIELD_NUMBER, [request])
         parts += wire.field(pb.MultiplyStreamRequest.CALLS_FIELD_NUMBER, call)
-        size, calls = size + len(request.message), calls + 1
+        size, calls = size + len(request), calls + 1
         if size >= _MESSAGE_BYTES or calls == _MESSAGE_CALLS or index == len(requests) - 1:
             yield b"".join(parts), range(index + 1 - calls, index + 1)
             parts, size, calls = [], 0, 0
 
 
-def stream_results(reply: bytes) -> Iterator[tuple[int, tuple[bytes, bytes] | None]]:
+def stream_results(reply: bytes) -> Iterator[tuple[int, wire.Payloads | None]]:
     """The id of each result in a MultiplyStreamResponse, with its payloads if it succeeded."""
     for result in pb.MultiplyStreamResponse.FromString(reply).results:
         response = result.response
@@ -83,17 +86,31 @@ class Multiplier:
                     if isinstance(b, Held) and b is not stage.b:
                         b.close()
 
-    def prepare_small(self, query: Query[Any], deadline: Deadline | None) -> tuple[Product, Request] | None:
-        """The one small request that any replica can answer, if there is one. Without a deadline this never waits."""
+    def prepare_small(self, query: Query[T], deadline: Deadline | None, key: Hashable = None) -> Small[T] | None:
+        """The one small request that any replica can answer, if there is one. Without a deadline this never waits.
+
+        It becomes the shortcut for `key`, if it can.
+        """
+        shortcuts = self._store.shortcuts
         try:
             product = Product(query, self._store, self._connection, deadline)
         except (Error, NotRememberedError):
             return None
-        plan = product.plan
-        if plan.blocks.count != 1 or plan.bytes > _SMALL_BYTES or Held in map(type, product.bs):
+        if product.plan.blocks.count != 1 or product.plan.bytes > _SMALL_BYTES or Held in map(type, product.bs):
             return None
         request = product.request(None)
-        return None if request.regions else (product, request)
+        if request.regions:
+            return None
+        if key is not None and (shortcut := product.shortcut(request)):
+            if len(shortcuts) >= MOST_SHORTCUTS:
+                shortcuts.clear()
+            shortcuts[key] = shortcut
+
+        def finish(payloads: wire.Payloads) -> Any:
+            request.accept(payloads)
+            return product.result()
+
+        return request.message, finish
 
     def run_many(self, queries: Sequence[Query[T]]) -> list[T]:
         """Sends the small ones on streams. The others, and any that fail there, go through `run`."""
@@ -103,7 +120,7 @@ class Multiplier:
         def exchange(group: int, channel: Channel) -> None:
             indices = range(len(queries))[group * _MESSAGE_CALLS : (group + 1) * _MESSAGE_CALLS]
             small = [(i, *found) for i in indices if (found := self.prepare_small(queries[i], deadline))]
-            messages = stream_messages([(request, queries[i].expiry) for i, _, request in small])
+            messages = stream_messages([(request, queries[i].expiry) for i, request, _ in small])
             with suppress(grpc.RpcError):
                 for message, _ in messages:
                     for reply in channel.replies(SERVICE + "MultiplyStream")(
@@ -112,9 +129,8 @@ class Multiplier:
                         self._connection.has_answered = True
                         for index, payloads in stream_results(reply):
                             if payloads is not None:
-                                i, product, request = small[index]
-                                request.accept(payloads)
-                                results[i] = product.result()
+                                i, _, finish = small[index]
+                                results[i] = finish(payloads)
             for i in indices:
                 if i not in results:
                     results[i] = self.run(queries[i])

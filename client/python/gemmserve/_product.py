@@ -14,6 +14,7 @@ from gemmserve._loans import Held, Region, region_of
 from gemmserve._plan import Plan, Source, plan_for
 from gemmserve._queries import Query, Stored, TopK
 from gemmserve._shapes import Block
+from gemmserve._shortcuts import Shortcut
 from gemmserve._store import Store
 
 # A block in shared memory costs no message, so it is limited only by what a server without a GPU can stage.
@@ -118,8 +119,7 @@ class Product:
     def request(self, block: Block | None, held: Sequence[str] = ()) -> "Request":
         """`held` is empty, or has for each layer the name of its held b, or ""."""
         regions: dict[str, Region] = {}
-        a = wire.field(pb.MultiplyRequest.A_FIELD_NUMBER, self._matrix(self._a, block, regions))
-        parts = [self.plan.head, *a]
+        parts: wire.Parts = [self.plan.head]
         for i in range(len(self.bs)):
             parts += self._layer(i, block, held[i] if held else "", regions)
         targets: list[Array | None] = [x if block is None else block.rows_of(x) for x in self._results]
@@ -129,7 +129,17 @@ class Product:
                     shared: dict[str, Any] = {name: location}
                     parts.append(pb.MultiplyRequest(**shared).SerializeToString())
                     targets[i] = None
+        parts += wire.field(pb.MultiplyRequest.A_FIELD_NUMBER, self._matrix(self._a, block, regions))
         return Request(b"".join(parts), targets, regions)
+
+    def shortcut(self, request: "Request") -> Shortcut | None:
+        """For other calls like this one, which is one block, if its only array is A."""
+        a, stages, _, out, _ = self._query
+        plain = out is None and a.flags.c_contiguous and not self.plan.transposes_a and self.plan.result_shape
+        if not plain or any(isinstance(operand, np.ndarray) for stage in stages for operand in stage[:3]):
+            return None
+        prefix = request.message[: len(request.message) - a.nbytes]
+        return Shortcut(prefix, self.plan.result_shape, self.plan.result_types)
 
     def result(self) -> Any:
         shape, out = self.plan.result_shape, self._query.out
@@ -152,7 +162,7 @@ class Request:
     def __init__(self, message: bytes, targets: list[Array | None], regions: dict[str, Region]) -> None:
         self.message, self._targets, self.regions = message, targets, regions
 
-    def accept(self, payloads: tuple[wire.Buffer, wire.Buffer]) -> None:
+    def accept(self, payloads: wire.Payloads) -> None:
         for target, payload in zip(self._targets, payloads, strict=False):
             if target is None:
                 continue

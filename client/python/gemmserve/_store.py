@@ -21,6 +21,7 @@ from gemmserve._files import FilePath, MappedFile
 from gemmserve._info import ACTIVATIONS, FileInfo, file_info
 from gemmserve._plan import Source, option
 from gemmserve._queries import Layer, Stored, stage_of
+from gemmserve._shortcuts import Shortcuts
 
 _MOST_REMEMBERED = 1 << 14
 
@@ -101,15 +102,19 @@ class Store:
         self._connection = connection
         # Each file as it was last seen, with the operands that were looked up in that version.
         self._known: dict[str, tuple[FileInfo, dict[tuple[str | Stored, bool], Source]]] = {}
+        # Replaced, never cleared, after a file changes, so that one that is being made from the old file is lost too.
+        self.shortcuts: Shortcuts = {}
 
     def _remember(self, file: FileInfo) -> tuple[FileInfo, dict[tuple[str | Stored, bool], Source]]:
         if len(self._known) >= _MOST_REMEMBERED:
             self._known.clear()
+            self.shortcuts = {}
         entry = self._known[file.name] = (file, {})
         return entry
 
     def forget(self, operand: str | Stored) -> None:
-        self._known.pop((operand if isinstance(operand, str) else operand.name).partition("/")[0], None)
+        if self._known.pop((operand if isinstance(operand, str) else operand.name).partition("/")[0], None):
+            self.shortcuts = {}
 
     def source(self, operand: str | Stored, is_model: bool, deadline: Deadline | None) -> Source:
         """What `operand` was when last seen. The server is asked only if there is a deadline."""
@@ -182,7 +187,9 @@ class Store:
 
         self.forget(name)
         (reply,) = self._connection.retry(attempt, deadline)
-        return self._remember(file_info(pb.UploadResponse.FromString(reply).file))[0]
+        file, _ = self._remember(file_info(pb.UploadResponse.FromString(reply).file))
+        self.shortcuts = {}
+        return file
 
     def _receive(self, name: str, restart: Callable[[], Callable[[bytes], object]], deadline: Deadline) -> None:
         """Each try calls `restart`, and gives the pieces to its result."""

@@ -12,6 +12,8 @@ from gemmserve._arrays import BF16, F16, F32, F64, Array, DType, Shape, bytes_of
 Buffer: TypeAlias = bytes | memoryview
 # The pieces of a serialised message.
 Parts: TypeAlias = list[Buffer]
+# The data of D, and the indices.
+Payloads: TypeAlias = tuple[Buffer, Buffer]
 
 TYPES = {F16: pb.DATA_TYPE_F16, BF16: pb.DATA_TYPE_BF16, F32: pb.DATA_TYPE_F32, F64: pb.DATA_TYPE_F64}
 
@@ -82,8 +84,8 @@ def _find(message: memoryview, number: int) -> memoryview:
     return message[:0]
 
 
-def payloads(reply: bytes) -> tuple[Buffer, Buffer]:
-    """The data of D and the indices in a serialised MultiplyResponse."""
+def payloads(reply: bytes) -> Payloads:
+    """Those of a serialised MultiplyResponse."""
     if len(reply) <= SMALL_BYTES:
         response = pb.MultiplyResponse.FromString(reply)
         return response.d.data, response.indices

@@ -8,11 +8,19 @@ files() {
 mapfile -t cpp < <(files '*.cc' '*.h' '*.cu' '*.cuh')
 mapfile -t starlark < <(files WORKSPACE '*BUILD' '*.bzl')
 mapfile -t shell < <(files run .ci/run '*.sh')
+mapfile -t python < <(files '*.py')
+package=client/python/gemmserve
+mapfile -t python_programs < <(files '*.py' ':!tests/' ":!$package/")
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
 
 if [[ ${1:-} == --fix ]]; then
   clang-format -i "${cpp[@]}"
   buildifier "${starlark[@]}"
   buf format --write proto
+  tools/python-proto.sh $package
+  tools/python.sh ruff check --quiet --fix-only "${python[@]}"
+  tools/python.sh ruff format --quiet "${python[@]}"
 fi
 
 clang-format --dry-run --Werror "${cpp[@]}"
@@ -24,7 +32,19 @@ buf format --diff --exit-code proto
 buf lint proto
 shellcheck --external-sources "${shell[@]}"
 
-bazel build --ui_event_filters=-info --noshow_progress --show_result=0 //proto:gemm_sources //bench/service:plain_messages_sources
+tools/python-proto.sh "$scratch"
+for generated in gemm.binpb _pb.pyi; do
+  cmp --silent {"$scratch",$package}/$generated || {
+    echo "$package/$generated does not match gemm.proto; run ./run lint --fix" >&2
+    exit 1
+  }
+done
+tools/python.sh ruff check --quiet "${python[@]}"
+tools/python.sh ruff format --quiet --diff "${python[@]}"
+tools/python.sh --with tools/deploy-requirements.txt --with examples/requirements.txt \
+  mypy --no-error-summary $package "${python_programs[@]}"
+
+bazel build --ui_event_filters=-info --noshow_progress --show_result=0 //proto:{gemm,inference}_sources //bench/service:plain_messages_sources
 cuda=$GEMMSERVE_BUILD_ENV/targets/x86_64-linux
 flags=(--no-default-config -std=c++20 -DNDEBUG -I. -isystem bazel-bin/proto -isystem bazel-bin/bench/service
   -isystem "$GEMMSERVE_BUILD_ENV/include" -isystem "$cuda/include"
@@ -38,8 +58,6 @@ tidy() {
 }
 tidy '*.cc'
 # clang's CUDA prelude includes one header of cuRAND, which nothing here uses.
-stubs=$(mktemp -d)
-trap 'rm -r "$stubs"' EXIT
-touch "$stubs/curand_mtgp32_kernel.h"
-tidy '*.cu' -isystem "$stubs" -xcuda -D__CUDACC_VER_MAJOR__=13 -D__CUDACC_VER_MINOR__=0 --cuda-host-only -nocudalib --cuda-path="$cuda" -isystem "$cuda/include/cccl" -Wno-unknown-cuda-version
+touch "$scratch/curand_mtgp32_kernel.h"
+tidy '*.cu' -isystem "$scratch" -xcuda -D__CUDACC_VER_MAJOR__=13 -D__CUDACC_VER_MINOR__=0 --cuda-host-only -nocudalib --cuda-path="$cuda" -isystem "$cuda/include/cccl" -Wno-unknown-cuda-version
 echo "lint: clean"

@@ -2,7 +2,7 @@
 # Runs a command in the pinned Python environment, which the first use installs in the user's cache.
 # The command keeps the caller's directory, and imports gemmserve from this checkout.
 #
-# usage: tools/python.sh [--with REQUIREMENTS.txt] COMMAND [ARGS]
+# usage: tools/python.sh [--with REQUIREMENTS.txt]... COMMAND [ARGS]
 set -euo pipefail
 
 root=$(dirname "$(dirname "$(readlink -f "$0")")")
@@ -10,10 +10,10 @@ root=$(dirname "$(dirname "$(readlink -f "$0")")")
 source "$root/tools/toolchain.sh"
 
 requirements=("$root/tools/python-requirements.txt")
-if [[ ${1:-} == --with ]]; then
+while [[ ${1:-} == --with ]]; do
   requirements+=("$2")
   shift 2
-fi
+done
 
 base=$(environment "$root/tools/python.yml")
 venv=$cache/venv-$(cat "$root/tools/python.yml" "${requirements[@]}" | sha256sum | cut -c1-12)

@@ -2,7 +2,6 @@ import asyncio
 import inspect
 
 import pytest
-import tritonclient.grpc
 
 import gemmserve
 from gemmserve import _plan
@@ -59,7 +58,7 @@ def sync(server):
 
 @pytest.fixture
 def triton(server):
-    with tritonclient.grpc.InferenceServerClient(server.address) as connected:
+    with pytest.importorskip("tritonclient.grpc").InferenceServerClient(server.address) as connected:
         yield connected
 
 

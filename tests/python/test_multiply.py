@@ -156,6 +156,18 @@ def test_dlpack(client, dtype):
     assert_same(client.multiply(Tensor(a), "tensors"), (a @ b.T).astype(dtype))
 
 
+def test_pytorch(sync):
+    torch = pytest.importorskip("torch", reason="PyTorch is too large to install for one test")
+    a, w = ints(3, 5), ints(4, 5)
+    for theirs, ours in zip((torch.float16, torch.bfloat16, torch.float32, torch.float64), TYPES, strict=True):
+        linear = torch.nn.Linear(5, 4, bias=False, dtype=theirs)
+        linear.weight.data.copy_(torch.from_numpy(w))
+        sync.put("linear", linear.state_dict())
+        for b in (linear.weight.T, gemmserve.Stored("linear")):
+            result = sync.multiply(torch.from_numpy(a).to(theirs), b, transpose_b=isinstance(b, tuple))
+            assert_same(result, (a @ w.T).astype(ours))
+
+
 @pytest.mark.parametrize(
     ("a", "b", "options", "message"),
     [

@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import grpc
 import numpy as np
 import pytest
 
@@ -14,9 +15,9 @@ from support import Server, assert_same, eventually, ints
 
 
 @pytest.fixture
-def replicas(tmp_path):
+def replicas(tmp_path, request):
     with ExitStack() as stack:
-        yield [stack.enter_context(Server(tmp_path)) for _ in range(3)]
+        yield [stack.enter_context(Server(tmp_path, *getattr(request, "param", ()))) for _ in range(3)]
 
 
 def address_of(replicas):
@@ -62,6 +63,7 @@ def test_a_held_b_is_found_among_replicas(connect, replicas):
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["rolling restart", "kill -9"])
+@pytest.mark.parametrize("replicas", [("--connection-age-seconds", "1")], indirect=True, ids=["connections age"])
 def test_no_call_fails_while_replicas_restart(replicas, how):
     small, large, b = ints(2, 300), ints(2000, 300), ints(300, 300)
     address, done = address_of(replicas), threading.Event()
@@ -143,3 +145,38 @@ def test_timeouts_end_calls_to_a_frozen_server(connect, tmp_path):
         finally:
             server.process.send_signal(signal.SIGCONT)
         assert_same(client.multiply(a, a, timeout=60), a @ a)
+
+
+@pytest.fixture
+def busy(server):
+    """Stands before `server`, and refuses as many calls of Multiply as `refusals` has items."""
+    refusals = []
+
+    def multiply(request, context):
+        if refusals:
+            refusals.pop()
+            context.set_trailing_metadata([("grpc-retry-pushback-ms", "5")])
+            context.abort(grpc.StatusCode.UNAVAILABLE, "busy")
+        return channel.unary_unary("/gemmserve.v1.GemmService/Multiply")(request)
+
+    methods = {"Multiply": grpc.unary_unary_rpc_method_handler(multiply)}
+    with grpc.insecure_channel(server.address) as channel, ThreadPoolExecutor(1) as pool:
+        front = grpc.server(pool, [grpc.method_handlers_generic_handler("gemmserve.v1.GemmService", methods)])
+        port = front.add_insecure_port("127.0.0.1:0")
+        front.start()
+        yield f"127.0.0.1:{port}", refusals
+        front.stop(None).wait()
+
+
+@pytest.mark.parametrize("rows", [1, 50_000])
+def test_calls_of_any_size_wait_for_a_busy_server(connect, busy, rows):
+    (address, refusals), a, b = busy, ints(rows, 16), ints(16, 16)
+    with connect(address) as client, connect(address, retry_time=0.1) as impatient:
+        client.multiply(b, b)
+        impatient.multiply(b, b)
+        refusals += range(20)
+        assert_same(client.multiply(a, b), a @ b)
+        assert not refusals
+        refusals += range(100_000)
+        with pytest.raises(gemmserve.UnavailableError, match="busy"):
+            impatient.multiply(a, b)

@@ -7,6 +7,7 @@ cc_library(
     hdrs = [
         "entries.h",
         "packed.h",
+        "row_entries.h",
         "task.h",
         "tiles.h",
     ],
@@ -17,25 +18,47 @@ cc_library(
 )
 
 cc_library(
-    name = "epilogue",
+    name = "device_math",
     hdrs = [
         "device_math.cuh",
-        "epilogue.cuh",
-        "full_range.cuh",
         "split.cuh",
-        "store_fragments.cuh",
     ],
     deps = [":task"],
+)
+
+cc_library(
+    name = "epilogue",
+    hdrs = [
+        "epilogue.cuh",
+        "finish.cuh",
+        "full_range.cuh",
+        "store_fragments.cuh",
+    ],
+    deps = [
+        ":device_math",
+        "//tensor:activation_math",
+    ],
 )
 
 cuda_library(
     name = "helpers",
     srcs = [
         "copy.cu",
-        "ffma.cu",
+        "normalize.cu",
         "pack.cu",
-        "reduce.cu",
+        "select.cu",
     ],
+    deps = [":device_math"],
+)
+
+cuda_library(
+    name = "cuda_cores",
+    srcs = [
+        "dot.cu",
+        "reduce.cu",
+        "shallow.cu",
+    ],
+    hdrs = ["plain.cuh"],
     deps = [":epilogue"],
 )
 
@@ -61,6 +84,8 @@ cc_library(
     name = "plan",
     srcs = [
         "cost.cc",
+        "plain_cost.cc",
+        "plain_cost.h",
         "plan.cc",
         "tiling.cc",
     ],
@@ -83,6 +108,7 @@ cc_library(
         "copy.cc",
         "gemm.cc",
         "launcher.h",
+        "layers.cc",
         "runtime.cc",
         "tensor_map.cc",
         "tensor_map.h",
@@ -90,6 +116,7 @@ cc_library(
     hdrs = [
         "copy.h",
         "gemm.h",
+        "layers.h",
         "runtime.h",
     ],
     visibility = [
@@ -98,6 +125,7 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
+        ":cuda_cores",
         ":helpers",
         ":plan",
         ":sm80",

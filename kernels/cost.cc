@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/plain_cost.h"
 #include "kernels/summation.h"
 #include "kernels/tiles.h"
 
@@ -25,7 +26,7 @@ struct KernelCosts {
 };
 
 struct Costs {
-  KernelCosts wgmma, wgmma_f32, mma, any_layout, any_layout_f32, ffma;
+  KernelCosts wgmma, wgmma_f32, mma, any_layout, any_layout_f32;
   double tma_patch;
   double column_major_patch;          // In addition.
   double l2_bytes_per_clock;          // Into one SM.
@@ -43,7 +44,6 @@ constexpr Costs kCosts = {
     .mma = {2900, 650, 390, 13, 1700, 1.4, 0.41},
     .any_layout = {1400, 950, 480, 80, 710, 1.7, 0.68},
     .any_layout_f32 = {3400, 870, 670, 170, 380, 1.7, 0.93},
-    .ffma = {570, 260, 1100, 330, 570, 1, 0.79},
     .tma_patch = 170,
     .column_major_patch = 52,
     .l2_bytes_per_clock = 75,
@@ -54,11 +54,6 @@ constexpr Costs kCosts = {
     .pack_launch = 1700,
     .pack_passes = 2.4,
 };
-
-// The larger of two times, or somewhat more where they are close.
-double Overlapped(double first, double second) {
-  return std::sqrt(std::sqrt(first * first * first * first + second * second * second * second));
-}
 
 // What the model needs of a tiling.
 struct Shape {
@@ -71,8 +66,6 @@ struct Shape {
     const bool is_f32 = type == DType::kF32;
     if (tiling.kernel == Kernel::kWgmma) {
       *this = {is_f32 ? &kCosts.wgmma_f32 : &kCosts.wgmma, 16, tiling.cols, tiling.thread_blocks_per_sm};
-    } else if (tiling.kernel == Kernel::kFfma) {
-      *this = {&kCosts.ffma, tiling.rows / kFfmaWarps, tiling.cols, 4};
     } else {
       const MmaTile& tile = MmaTiles(type)[tiling.variant];
       const KernelCosts* any_layout = is_f32 ? &kCosts.any_layout_f32 : &kCosts.any_layout;
@@ -106,12 +99,10 @@ struct Work {
     // One block of K. An SM does 2048 multiply-adds of 16 bits in a clock, and 128 of f64.
     const int multiplied_rows = tiling.kernel == Kernel::kWgmma ? RoundUp(tiling.rows, 64) : tiling.rows;
     const double passes = type == DType::kF32 ? 3 : type == DType::kF64 ? 4 : 1;
-    const double tensor =
-        tiling.kernel == Kernel::kFfma ? 0 : costs.slowdown * passes * multiplied_rows * tiling.cols / 32;
+    const double tensor = costs.slowdown * passes * multiplied_rows * tiling.cols / 32;
     const double loaded = Planes(type) * (rows + 1.0 * cols / tiling.cluster) * kBlockBytes;
     const double busy = Overlapped(tensor, loaded / kCosts.l2_bytes_per_clock);
-    const int chain_cols = tiling.kernel == Kernel::kFfma ? RoundUp(cols, 32) : shape.warp_cols;
-    const double chain = costs.block + costs.fragment * shape.warp_rows * chain_cols / 128;
+    const double chain = costs.block + costs.fragment * shape.warp_rows * shape.warp_cols / 128;
     const double waiting = kCosts.memory_latency / std::max(1, (tiling.stages - 1) * tiling.blocks_per_stage);
 
     const double patch = tiling.tma_store ? kCosts.tma_patch * static_cast<double>(SizeOf(problem.d.type)) / 2
@@ -134,6 +125,7 @@ struct Work {
 }  // namespace
 
 double EstimateClocks(const Device& device, const Tiling& tiling, std::span<const Problem> group) {
+  if (group[0].b.layout.form() != Form::kTiled) return EstimatePlainClocks(device, tiling, group);
   const Shape shape(device, tiling, group[0].type());
   // Planning is on the path of every batch, so a few problems stand for a large group.
   constexpr size_t kSamples = 4;

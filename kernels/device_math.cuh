@@ -41,6 +41,19 @@ __device__ __forceinline__ void WithElementType(DType type, Body body) {
   }
 }
 
+// Calls `body` with `index`, which is below kEnd, as a constant, so that it can pick registers.
+template <int kEnd, int kBegin = 0, typename Body>
+__device__ __forceinline__ void WithConstant(int index, Body body) {
+  constexpr int kMiddle = (kBegin + kEnd) / 2;
+  if constexpr (kEnd - kBegin == 1) {
+    body(std::integral_constant<int, kBegin>());
+  } else if (index < kMiddle) {
+    WithConstant<kMiddle, kBegin>(index, body);
+  } else {
+    WithConstant<kEnd, kMiddle>(index, body);
+  }
+}
+
 // Kernels start before the one ahead of them in the stream has finished. Each must call this before it writes global
 // memory or reads anything but packed weights.
 __device__ __forceinline__ void AwaitPreviousKernel() {
@@ -64,6 +77,20 @@ __device__ __forceinline__ void LetNextKernelStart() {
 // free, and crowd onto a few SMs.
 __device__ __forceinline__ void LetNextKernelStartIfSmall() {
   if (gridDim.x <= 32) LetNextKernelStart();
+}
+
+// As Task::TileAt, for a kernel that may also follow Task::groups, which the kernel before it writes.
+template <bool kGathers>
+__device__ __forceinline__ Tile TileOf(const Task& task, int unit, int rows, int cols) {
+  if (!kGathers || task.groups == nullptr) return task.TileAt(unit, rows, cols);
+  AwaitPreviousKernel();
+  const int col = static_cast<int>(task.groups[unit]) * kGroupCols;
+  return {.row = unit / task.tiles_across,
+          .col = col,
+          .rows = 1,
+          .cols = min(+kGroupCols, task.n - col),
+          .blocks = task.blocks,
+          .shift = unit % task.tiles_across * kGroupCols - col};
 }
 
 template <typename Single, typename Grouped>

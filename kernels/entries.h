@@ -22,10 +22,19 @@ struct PackTask {
   int rows_per_unit;    // A power of two, at most 32.
   int chunks_per_unit;  // Whole blocks. All of them for f32 weights, whose columns are scaled as a whole.
   int units_per_row;
-  bool full_range;  // Keeps the bits of every column of f32 weights.
 };
 Entry PackEntry(DType type);
 Entry PackF32WeightsEntry();
+
+// Makes a plain B of `source`, which is K x N.
+struct PlainPackTask {
+  Strided<const std::byte> source;
+  float* packed;
+  int64_t count;
+  int n;
+  DType type;
+};
+Entry PlainPackEntry();  // A thread takes one element.
 
 // Takes a Task whose `a` is the partial sums of `blocks` splits, and finishes their sum. A warp takes 4 x 32 elements.
 inline constexpr int kReduceWarpRows = 4;
@@ -49,7 +58,8 @@ Entry CopyEntry();
 const void* EmptyKernel();
 
 // These take a Task. `variant` indexes the lists of tiles.h.
-Entry FfmaEntry(int variant);
+Entry ShallowEntry(int variant);
+Entry DotEntry(int variant);
 template <DType kType>
 Entry MmaEntry(int variant);
 Entry HopperFp64Entry(int variant);  // As MmaEntry<kF64>, with the wider instruction of sm_90.

@@ -1,47 +1,36 @@
-// From sums to D, for every kernel: any type, order, alignment and edge.
-//
-// A warp passes its sums through shared memory in patches of 16 x 32, so that its lanes can run along whichever
-// direction of D is contiguous.
+// From a warp's sums to D. They pass through shared memory in patches of 16 x 32, so that the lanes can run along
+// whichever direction of D is contiguous.
 #pragma once
 
-#include "kernels/device_math.cuh"
+#include "kernels/finish.cuh"
 #include "kernels/tiles.h"
 
 namespace gemmserve::kernels {
-
-inline constexpr int kPatchRows = 16;
-inline constexpr int kPatchCols = 32;
-
-// The arithmetic of the epilogue. Batch invariance needs every path to round exactly like this.
-template <typename Sum>
-__device__ __forceinline__ Sum Finish(Sum sum, Sum alpha, Sum beta_c = 0) {
-  return fma(alpha, sum, beta_c);
-}
-
-// Two finished sums as a pair of 16-bit T.
-template <typename T>
-__device__ __forceinline__ unsigned FinishPair(float2 sums, float alpha) {
-  const float2 finished = {Finish(sums.x, alpha), Finish(sums.y, alpha)};
-  return std::is_same_v<T, __half> ? BitsOf(__float22half2_rn(finished)) : BitsOf(__float22bfloat162_rn(finished));
-}
 
 // One warp's WarpStagingBytes of shared memory.
 template <typename Sum>
 struct Patch {
   Sum* values;
 
-  // Swizzled, so that fragments, rows and columns are all free of bank conflicts.
-  __device__ __forceinline__ Sum& operator()(int row, int col) const {
-    return values[row * kPatchCols + (col ^ ((row & 3) << 3 | (row >> 2) << 1))];
-  }
+  __device__ __forceinline__ Sum& operator()(int row, int col) const { return values[row * kPatchPitch + col]; }
 
   // Takes the m16n8 accumulator fragment of columns 8 * index to 8 * index + 7.
-  __device__ __forceinline__ void PutFragment(int index, const Sum* fragment) const {
+  __device__ __forceinline__ void PutFragment(int lane, int index, const Sum* fragment) const {
     using Pair = std::conditional_t<std::is_same_v<Sum, float>, float2, double2>;
-    const int lane = FreshLane();
     const int col = index * 8 + lane % 4 * 2;
     reinterpret_cast<Pair&>((*this)(lane / 4, col)) = {fragment[0], fragment[1]};
     reinterpret_cast<Pair&>((*this)(lane / 4 + 8, col)) = {fragment[2], fragment[3]};
+  }
+
+  // kCount neighbours in a row, from a column that is a multiple of 4.
+  template <int kCount>
+  __device__ __forceinline__ void Get(int row, int col, Sum (&to)[kCount]) const {
+    struct alignas(kChunkBytes) Span {
+      Sum values[kCount];
+    };
+    const Span span = reinterpret_cast<const Span&>((*this)(row, col));
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) to[i] = span.values[i];
   }
 };
 
@@ -54,77 +43,53 @@ __device__ __forceinline__ Tile PatchOf(Tile tile, int row, int col, int rows = 
   return tile;
 }
 
-// A whole patch without C, for a 16-bit D whose rows are aligned: each lane writes two chunks.
+// A whole patch of a plain output, for a 16-bit D whose rows are aligned: each lane writes two chunks.
 template <typename T>
-__device__ __forceinline__ void StoreChunks(const Output& out, int64_t top, int left, Patch<float> patch) {
-  const int lane = FreshLane();
-  const float alpha = out.alpha;
+__device__ __forceinline__ void StoreChunks(const Output& out, int lane, const Tile& at, Patch<float> patch) {
+  const float alpha = out.alpha.As<float>();
 #pragma unroll
   for (int row = lane / 4, half = 0; half < 2; ++half, row += 8) {
+    float sums[8];
+    patch.Get(row, lane % 4 * 8, sums);
     auto pair = [&](int index) {
-      return FinishPair<T>(reinterpret_cast<const float2&>(patch(row, lane % 4 * 8 + 2 * index)), alpha);
+      return PairOf<T>(Finish(sums[2 * index], alpha), Finish(sums[2 * index + 1], alpha));
     };
-    *reinterpret_cast<uint4*>(out.d.At<T>(top + row, left + lane % 4 * 8)) = {pair(0), pair(1), pair(2), pair(3)};
+    *reinterpret_cast<uint4*>(out.d.At<T>(at.row + row, at.col + lane % 4 * 8)) = {pair(0), pair(1), pair(2), pair(3)};
   }
 }
 
 // Writes the elements of `patch` that `at` covers. The whole warp calls it, and may refill the patch afterwards.
 template <typename Sum>
-__device__ __forceinline__ void StorePatch(const Task& task, const Tile& at, Patch<Sum> patch) {
+__device__ __forceinline__ void StorePatch(const Task& task, int lane, const Tile& at, Patch<Sum> patch) {
   constexpr int kPerLane = kPatchRows * kPatchCols / 32;
   const Output& out = task.output;
-  const int64_t top = int64_t{at.split} * task.m + at.row;
   __syncwarp();
   if constexpr (std::is_same_v<Sum, float>) {
     if (out.whole_chunks && at.rows == kPatchRows && at.cols == kPatchCols) {
-      out.d.type == DType::kF16 ? StoreChunks<__half>(out, top, at.col, patch)
-                                : StoreChunks<__nv_bfloat16>(out, top, at.col, patch);
+      out.d.type == DType::kF16 ? StoreChunks<__half>(out, lane, at, patch)
+                                : StoreChunks<__nv_bfloat16>(out, lane, at, patch);
       __syncwarp();
       return;
     }
   }
-  const int lane = FreshLane();
-  const bool across = out.d.row_major;
-  const int row = across ? 0 : lane % kPatchRows;
-  const int col = across ? lane : lane / kPatchRows;
-  const int row_step = across ? 1 : 0;
-  const int col_step = across ? 0 : 2;
-  const int count = row >= at.rows || col >= at.cols ? 0 : across ? at.rows : (at.cols - col + 1) / 2;
-
+  Run run;
   Sum values[kPerLane];
-  if (across) {
+  const int row = lane % kPatchRows;
+  const int half = lane / kPatchRows;
+  if (out.takes_maxima) {
+    run = {row, half * kGroupCols, 0, 1, row < at.rows ? at.cols - half * kGroupCols : 0};
+    patch.Get(row, run.col, values);
+  } else if (out.d.row_major) {
+    run = {0, lane, 1, 0, lane < at.cols ? at.rows : 0};
 #pragma unroll
-    for (int i = 0; i < kPerLane; ++i) values[i] = patch(i, col);
+    for (int i = 0; i < kPerLane; ++i) values[i] = patch(i, lane);
   } else {
+    run = {row, half, 0, 2, row < at.rows ? (at.cols - half + 1) >> 1 : 0};
 #pragma unroll
-    for (int i = 0; i < kPerLane; ++i) values[i] = patch(row, col + 2 * i);
+    for (int i = 0; i < kPerLane; ++i) values[i] = patch(row, half + 2 * i);
   }
   __syncwarp();
-
-  const Sum alpha = out.alpha;
-  const Sum beta = out.beta;
-  if (out.c.data == nullptr) {
-#pragma unroll
-    for (Sum& value : values) value = Finish(value, alpha);
-  } else {
-    WithElementType<Sum>(out.c.type, [&]<typename T>(T) {
-      const T* c = out.c.template At<T>(int64_t{at.row} + row, int64_t{at.col} + col);
-      const int64_t step = row_step * out.c.row_stride + col_step * out.c.col_stride;
-      T addends[kPerLane];
-#pragma unroll
-      for (int i = 0; i < kPerLane; ++i) addends[i] = i < count ? c[i * step] : T();
-#pragma unroll
-      for (int i = 0; i < kPerLane; ++i) values[i] = Finish(values[i], alpha, beta * static_cast<Sum>(addends[i]));
-    });
-  }
-  WithElementType<Sum>(out.d.type, [&]<typename T>(T) {
-    T* d = out.d.template At<T>(top + row, int64_t{at.col} + col);
-    const int64_t step = row_step * out.d.row_stride + col_step * out.d.col_stride;
-#pragma unroll
-    for (int i = 0; i < kPerLane; ++i, d += step) {
-      if (i < count) *d = static_cast<T>(values[i]);
-    }
-  });
+  StoreRun(task, at, run, values);
 }
 
 }  // namespace gemmserve::kernels

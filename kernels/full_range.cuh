@@ -1,4 +1,4 @@
-// FP32 with FFMA: for the rows and columns that two f16 planes cannot hold, and for products too small to split.
+// FP32 with FFMA: for the rows and columns that two f16 planes cannot hold.
 #pragma once
 
 #include "kernels/epilogue.cuh"
@@ -67,11 +67,9 @@ __device__ __forceinline__ void StageA(const Task& task, const Tile& at, int fir
   });
 }
 
-// Gives lane j the sums of column j of `at`, in order of K, for its first kRows rows. A goes through `staging`,
-// unless `a_is_staged` says that it is there from a call for the same rows, with a K of at most kFfmaDepth.
+// Gives lane j the sums of column j of `at`, in order of K, for its first kRows rows. A goes through `staging`.
 template <int kRows>
-__device__ __forceinline__ void FfmaSums(const Task& task, const Tile& at, float* staging, float (&sums)[kRows],
-                                         bool a_is_staged = false) {
+__device__ __forceinline__ void FfmaSums(const Task& task, const Tile& at, float* staging, float (&sums)[kRows]) {
   constexpr int kBlockDepth = BlockDepth(DType::kF32);
   const PackedLayout b{DType::kF32, task.n, task.k};
   const ColumnScale column = LaneColumn(task, at);
@@ -91,7 +89,7 @@ __device__ __forceinline__ void FfmaSums(const Task& task, const Tile& at, float
       chunks[chunk][0] = *reinterpret_cast<const uint4*>(from);
       chunks[chunk][1] = *reinterpret_cast<const uint4*>(from + b.plane_bytes());
     }
-    if (!a_is_staged) StageA<kRows>(task, at, first, depth, staging);
+    StageA<kRows>(task, at, first, depth, staging);
 #pragma unroll
     for (int chunk = 0; chunk < kFfmaDepth / 8; ++chunk) {
       if (chunk * 8 >= depth) break;

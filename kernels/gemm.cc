@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/entries.h"
 #include "kernels/launcher.h"
+#include "kernels/row_entries.h"
 #include "kernels/runtime.h"
 #include "kernels/summation.h"
 #include "kernels/tensor_map.h"
@@ -21,7 +22,8 @@ constexpr uint64_t kEvictNormal = 0x1000000000000000;
 constexpr uint64_t kEvictFirst = 0x12F0000000000000;
 
 Entry GemmEntry(Family family, Kernel kernel, DType type, int variant) {
-  if (kernel == Kernel::kFfma) return FfmaEntry(variant);
+  if (kernel == Kernel::kShallow) return ShallowEntry(variant);
+  if (kernel == Kernel::kDot) return DotEntry(variant);
   const bool wgmma = kernel == Kernel::kWgmma;
   switch (type) {
     case DType::kF16:
@@ -37,11 +39,12 @@ Entry GemmEntry(Family family, Kernel kernel, DType type, int variant) {
 }
 
 absl::Status LoadKernels(const Device& device) {
-  std::vector<Entry> entries = {CopyEntry(), PackF32WeightsEntry()};
-  for (int variant = 0; variant < std::ssize(kFfmaTiles); ++variant) entries.push_back(FfmaEntry(variant));
+  std::vector<Entry> entries = {CopyEntry(), PackF32WeightsEntry(), PlainPackEntry()};
+  for (int variant = 0; variant < std::ssize(kShallowTiles); ++variant) entries.push_back(ShallowEntry(variant));
+  for (int variant = 0; variant < std::ssize(kDotRows); ++variant) entries.push_back(DotEntry(variant));
   for (const DType type : kDTypes) {
     entries.push_back(PackEntry(type));
-    entries.push_back(ReduceEntry(SumType(type)));
+    for (const auto entry : {ReduceEntry, NormalizeEntry, SelectEntry}) entries.push_back(entry(SumType(type)));
     for (int variant = 0; variant < std::ssize(MmaTiles(type)); ++variant) {
       entries.push_back(GemmEntry(Family::kSm80, Kernel::kMma, type, variant));
       entries.push_back(GemmEntry(device.family, Kernel::kMma, type, variant));
@@ -81,8 +84,7 @@ absl::Status AddPacking(const Device& device, const ConstView& source, PackedLay
                       .depth = layout.depth,
                       .rows_per_unit = rows,
                       .chunks_per_unit = per_unit,
-                      .units_per_row = CeilDiv(chunks, per_unit),
-                      .full_range = is_weights && Summation::Of(layout).ffma};
+                      .units_per_row = CeilDiv(chunks, per_unit)};
   return launcher.Add(task, int64_t{CeilDiv(layout.rows, rows)} * task.units_per_row);
 }
 
@@ -90,6 +92,19 @@ absl::Status AddTiles(Task task, int tile_rows, int tile_cols, int splits, Launc
   task.tiles_down = CeilDiv(task.m, tile_rows);
   task.tiles_across = CeilDiv(task.n, tile_cols);
   return launcher.Add(task, int64_t{task.tiles_down} * task.tiles_across * splits);
+}
+
+Output OutputOf(const Problem& problem) {
+  const bool is_plain = problem.beta == 0 && problem.bias == nullptr && problem.activation == Activation::kNone;
+  return {.d = Strided<std::byte>::Of(problem.d),
+          .c = Strided<const std::byte>::Of(problem.beta != 0 ? problem.c : ConstView()),
+          .bias = problem.bias,
+          .alpha = Factor::Of(problem.alpha, problem.type()),
+          .beta = Factor::Of(problem.beta, problem.type()),
+          .activation = problem.activation,
+          .takes_maxima = problem.takes_maxima,
+          .is_plain = is_plain,
+          .whole_chunks = is_plain && SizeOf(problem.d.type) == 2 && HasAlignedRows(problem.d)};
 }
 
 absl::Status FillWgmmaParams(const Device& device, const Step& step, WgmmaParams& params) {
@@ -138,11 +153,9 @@ absl::Status LaunchStep(const Device& device, const Step& step, std::byte* works
     Task task{.a = Strided<const std::byte>::Of(problem.a),
               .packed_a = tiling.packs_a ? workspace : nullptr,
               .packed_b = problem.b.data,
-              .output = {.d = Strided<std::byte>::Of(problem.d),
-                         .c = Strided<const std::byte>::Of(problem.beta != 0 ? problem.c : ConstView()),
-                         .alpha = problem.alpha,
-                         .beta = problem.beta,
-                         .whole_chunks = problem.beta == 0 && SizeOf(problem.d.type) == 2 && HasAlignedRows(problem.d)},
+              .groups = problem.groups,
+              .output = OutputOf(problem),
+              .type = type,
               .m = problem.m(),
               .n = problem.n(),
               .k = problem.k(),
@@ -157,9 +170,14 @@ absl::Status LaunchStep(const Device& device, const Step& step, std::byte* works
       sum.a = Strided<const std::byte>::Of(partial_sums);
       sum.blocks = summation.splits;
       ABSL_RETURN_IF_ERROR(AddTiles(sum, kReduceTileRows, 32, 1, reduce));
-      task.output = {.d = Strided<std::byte>::Of(partial_sums), .alpha = 1};
+      task.output = OutputOf({.b = problem.b, .d = partial_sums});
     }
-    ABSL_RETURN_IF_ERROR(AddTiles(task, tiling.rows * tiling.cluster, tiling.cols, summation.splits, gemm));
+    if (problem.groups != nullptr) {
+      task.tiles_across = static_cast<int>(problem.d.cols / kGroupCols);
+      ABSL_RETURN_IF_ERROR(gemm.Add(task, int64_t{task.m} * task.tiles_across));
+    } else {
+      ABSL_RETURN_IF_ERROR(AddTiles(task, tiling.rows * tiling.cluster, tiling.cols, summation.splits, gemm));
+    }
     workspace += scratch.bytes();
   }
   ABSL_RETURN_IF_ERROR(pack.Flush());
@@ -201,12 +219,23 @@ absl::Status PackWeights(const Device& device, std::span<const Packing> packings
     Launcher<PackTask> pack(device, stream, type == DType::kF32 ? PackF32WeightsEntry() : PackEntry(type),
                             {.threads = kHelperThreads});
     for (const Packing& packing : packings) {
-      if (packing.type != type) continue;
+      if (packing.type != type || packing.layout().form() != Form::kTiled) continue;
       ABSL_RETURN_IF_ERROR(
           AddPacking(device, packing.b.Transposed(), packing.layout(), packing.destination, true, pack));
     }
     ABSL_RETURN_IF_ERROR(pack.Flush());
   }
+  Launcher<PlainPackTask> plain(device, stream, PlainPackEntry(), {.threads = kHelperThreads});
+  for (const Packing& packing : packings) {
+    if (packing.layout().form() == Form::kTiled) continue;
+    const PlainPackTask task{.source = Strided<const std::byte>::Of(packing.b),
+                             .packed = reinterpret_cast<float*>(packing.destination),
+                             .count = packing.b.rows * packing.b.cols,
+                             .n = packing.layout().rows,
+                             .type = packing.type};
+    ABSL_RETURN_IF_ERROR(plain.Add(task, CeilDiv(task.count, kHelperThreads)));
+  }
+  ABSL_RETURN_IF_ERROR(plain.Flush());
   // Products read weights without waiting for the kernel before them. An ordinary launch in between does that waiting.
   return Check(cudaLaunchKernel(EmptyKernel(), 1, 1, nullptr, 0, stream), "launch a kernel");
 }

@@ -185,7 +185,7 @@ __global__ void __launch_bounds__(kHelperThreads)
     }
     __syncthreads();
 
-    const float scale = task.full_range || found.outliers > 1 ? NAN : range.scale_of_largest();
+    const float scale = found.outliers > 1 ? NAN : range.scale_of_largest();
     const int outlier_depth = isnan(scale) ? -1 : found.outlier_depth;
     if (share.leads_row()) {
       share.Column().scale = scale;
@@ -210,6 +210,20 @@ __global__ void __launch_bounds__(kHelperThreads)
   });
 }
 
+template <int kCapacity>
+__global__ void __launch_bounds__(kHelperThreads)
+    PackPlain(const __grid_constant__ Table<PlainPackTask, kCapacity> table) {
+  int unit = blockIdx.x;
+  const PlainPackTask& task = table.Find(unit);
+  const int64_t index = int64_t{unit} * kHelperThreads + threadIdx.x;
+  AwaitPreviousKernel();
+  if (index >= task.count) return;
+  float value = 0;
+  WithElementType<float>(task.source.type,
+                         [&]<typename T>(T) { value = *task.source.template At<T>(index / task.n, index % task.n); });
+  WithElementType<float>(task.type, [&]<typename T>(T) { task.packed[index] = static_cast<T>(value); });
+}
+
 template <DType kType>
 Entry EntryFor() {
   return EntryOf(Pack<kType, 1>, Pack<kType, kMaxGroup>);
@@ -226,6 +240,8 @@ Entry PackEntry(DType type) {
 }
 
 Entry PackF32WeightsEntry() { return EntryOf(PackF32Weights<1>, PackF32Weights<kMaxGroup>); }
+
+Entry PlainPackEntry() { return EntryOf(PackPlain<1>, PackPlain<kMaxGroup>); }
 
 const void* EmptyKernel() { return reinterpret_cast<const void*>(Empty); }
 

@@ -11,6 +11,10 @@
 // each block, so that A is packed in one pass. A scale of NaN marks values that the planes cannot hold to 22 bits. It
 // makes NaN of the sums that depend on them, and those are computed again with FFMA. The planes of such a column of B
 // hold the upper and lower halves of its f32 bits.
+//
+// A B that is only a few elements deep, or one column wide, would waste the tensor cores. Unless it is f64 it is plain
+// instead: a row-major f32 matrix of its values, rounded to its type. So one column of a SumType is always an ordinary
+// array, as a bias must be.
 #pragma once
 
 #include <cstdint>
@@ -22,6 +26,9 @@ namespace gemmserve::kernels {
 inline constexpr int kBlockBytes = 128;
 inline constexpr int kChunkBytes = 16;
 inline constexpr int kBlockChunks = kBlockBytes / kChunkBytes;
+
+// A top-k first ranks groups of this many neighbouring columns.
+inline constexpr int kGroupCols = 16;
 
 inline constexpr float kLowPlaneScale = 4096;
 
@@ -40,10 +47,22 @@ constexpr int BlockDepth(DType type) { return type == DType::kF64 ? 16 : 64; }
 
 constexpr int SwizzledOffset(int row, int chunk) { return (chunk ^ (row & 7)) * kChunkBytes; }
 
+enum class Form : uint8_t { kTiled, kShallow, kColumn };
+
+// Sums of f32 this short would also show the last bits that two f16 planes lose.
+inline constexpr int kMostShallowDepth = 16;
+
 struct PackedLayout {
   DType type;
   int rows;
   int depth;
+
+  // Of B.
+  constexpr Form form() const {
+    if (type == DType::kF64) return Form::kTiled;
+    if (depth <= (type == DType::kF32 ? kMostShallowDepth : kMostShallowDepth / 2)) return Form::kShallow;
+    return rows == 1 ? Form::kColumn : Form::kTiled;
+  }
 
   constexpr int blocks() const { return CeilDiv(depth, BlockDepth(type)); }
   constexpr int64_t plane_bytes() const { return int64_t{rows} * kBlockBytes; }
@@ -60,6 +79,7 @@ struct PackedLayout {
     return RoundUp(ScaleOffset(type == DType::kF32 ? blocks() : 0, 0), kBlockBytes);
   }
   constexpr int64_t bytes() const {
+    if (form() != Form::kTiled) return RoundUp(int64_t{sizeof(float)} * rows * depth, kBlockBytes);
     return RoundUp(scales_offset() + (type == DType::kF32 ? rows * int64_t{sizeof(ColumnScale)} : 0), kBlockBytes);
   }
 };

@@ -54,14 +54,15 @@ int64_t Plan::workspace_bytes() const {
 Plan MakePlan(const Device& device, std::span<const Problem> problems) {
   Plan plan;
   // One launch has one type and one kernel, and its tiles should suit all of its problems.
-  std::map<std::tuple<DType, bool, bool>, std::vector<Problem>> groups;
+  std::map<std::tuple<DType, Form, bool, bool, bool>, std::vector<Problem>> groups;
   for (const Problem& problem : problems) {
     if (problem.d.empty()) continue;
     if (problems.size() == 1 || FillsDevice(device, problem)) {
       plan.steps.push_back(Cheapest(device, {problem}));
       continue;
     }
-    std::vector<Problem>& group = groups[{problem.type(), Summation::Of(problem.b.layout).ffma, problem.m() > 64}];
+    std::vector<Problem>& group = groups[{problem.type(), problem.b.layout.form(), problem.m() > 64,
+                                          problem.takes_maxima, problem.groups != nullptr}];
     group.push_back(problem);
     if (group.size() == kMaxGroup) plan.steps.push_back(Cheapest(device, std::exchange(group, {})));
   }

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "kernels/packed.h"
+#include "tensor/activation.h"
 #include "tensor/matrix.h"
 
 namespace gemmserve::kernels {
@@ -39,8 +40,8 @@ struct PackedWeights {
   const std::byte* data = nullptr;
 };
 
-// D = alpha * A * B + beta * C, all in device memory. A is converted to the type of B. No operand is f64 unless B is.
-// With beta = 0, C is ignored. C and D may be the same matrix, and nothing else may overlap D.
+// D = activation(alpha * A * B + beta * C + bias), all in device memory. A is converted to the type of B. No operand is
+// f64 unless B is. With beta = 0, C is ignored. C and D may be the same matrix, and nothing else may overlap D.
 struct Problem {
   ConstView a;
   PackedWeights b;
@@ -48,6 +49,14 @@ struct Problem {
   View d;
   double alpha = 1;
   double beta = 0;
+  const std::byte* bias = nullptr;  // N values of SumType(type()).
+  Activation activation = Activation::kNone;
+
+  // For the two passes of a top-k, whose K is not split. In the first, D takes the maximum of each group of kGroupCols
+  // columns, in the type of the sums. In the second, each row of D takes its own d.cols / kGroupCols groups, whose
+  // numbers are the rows of `groups`.
+  bool takes_maxima = false;
+  const int64_t* groups = nullptr;
 
   int m() const { return static_cast<int>(a.rows); }
   int n() const { return b.layout.rows; }

@@ -7,7 +7,7 @@ namespace {
 
 template <typename Sum, int kCapacity>
 __global__ void __launch_bounds__(kHelperThreads, 1) Reduce(const __grid_constant__ Table<Task, kCapacity> table) {
-  __shared__ Sum staging[kHelperThreads / 32][kPatchRows * kPatchCols];
+  __shared__ alignas(16) Sum staging[kHelperThreads / 32][kPatchRows * kPatchPitch];
   LetNextKernelStartIfSmall();
   int unit = blockIdx.x;
   const Task& task = table.Find(unit);
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kHelperThreads, 1) Reduce(const __grid_constan
   const Patch<Sum> patch{staging[warp]};
 #pragma unroll
   for (int row = 0; row < kReduceWarpRows; ++row) patch(row, lane) = sums[row];
-  StorePatch(task, at, patch);
+  StorePatch(task, lane, at, patch);
 }
 
 }  // namespace

@@ -12,22 +12,24 @@ __device__ __forceinline__ void StoreFragments(const Task& task, const Tile& til
                                                const Sum (&sums)[kDown][kAcross * 4], std::byte* staging) {
   constexpr int kPatchesAcross = CeilDiv(kAcross, 4);
   const Patch<Sum> patch{reinterpret_cast<Sum*>(staging)};
-  // A real loop keeps one copy of the code below, so registers are picked by comparing with every index.
+  const int lane = FreshLane();
+  // A real loop keeps one copy of the code below.
 #pragma unroll 1
-  for (int index = 0; index < kDown * kPatchesAcross; ++index) {
+  for (unsigned index = 0; index < kDown * kPatchesAcross; ++index) {
     Tile at = PatchOf(tile, row + index / kPatchesAcross * kPatchRows, col + index % kPatchesAcross * kPatchCols);
     at.cols = min(at.cols, kAcross * 8);
-    if (at.rows <= 0 || at.cols <= 0) continue;
-#pragma unroll
-    for (int candidate = 0; candidate < kDown * kPatchesAcross; ++candidate) {
-      if (candidate != index) continue;
+    if (at.rows <= 0) break;
+    if (at.cols <= 0) continue;
+    WithConstant<kDown * kPatchesAcross>(index, [&]<int kIndex>(std::integral_constant<int, kIndex>) {
 #pragma unroll
       for (int i = 0; i < min(kAcross, 4); ++i) {
-        patch.PutFragment(i, &sums[candidate / kPatchesAcross][(candidate % kPatchesAcross * 4 + i) * 4]);
+        patch.PutFragment(lane, i, &sums[kIndex / kPatchesAcross][(kIndex % kPatchesAcross * 4 + i) * 4]);
       }
-    }
+      // Branches that end alike would be merged, and their sums copied first.
+      asm volatile("// %0" : : "n"(kIndex) : "memory");
+    });
     if constexpr (kType == DType::kF32) UnscalePatch(task, at, patch);
-    StorePatch(task, at, patch);
+    StorePatch(task, lane, at, patch);
   }
 }
 

@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/packed.h"
+#include "tensor/activation.h"
 #include "tensor/matrix.h"
 
 namespace gemmserve::kernels {
@@ -61,13 +63,35 @@ struct Strided {
   }
 };
 
-// What becomes of a finished sum: d = alpha * sum + beta * c.
+// A number in the type of the sums.
+union Factor {
+  double f64;
+  float f32;
+
+  static constexpr Factor Of(double value, DType type) {
+    return type == DType::kF64 ? Factor{.f64 = value} : Factor{.f32 = static_cast<float>(value)};
+  }
+  template <typename Sum>
+  constexpr Sum As() const {
+    if constexpr (std::is_same_v<Sum, float>) {
+      return f32;
+    } else {
+      return f64;
+    }
+  }
+};
+
+// What becomes of a finished sum, as in Problem.
 struct Output {
   Strided<std::byte> d;
   Strided<const std::byte> c;
-  double alpha;
-  double beta;
-  bool whole_chunks;  // There is no C, and D is 16-bit with aligned rows.
+  const std::byte* bias;
+  Factor alpha;
+  Factor beta;
+  Activation activation;
+  bool takes_maxima;
+  bool is_plain;      // There is no C, bias or activation.
+  bool whole_chunks;  // It is plain, and D is 16-bit with aligned rows.
 };
 
 // A thread block's share of a product.
@@ -79,6 +103,7 @@ struct Tile {
   int split;
   int first_block;
   int blocks;
+  int shift = 0;  // From its columns of the product to those of D.
 };
 
 // One product. With more than one split, `output` is a matrix of splits * m rows of partial sums.
@@ -86,7 +111,9 @@ struct Task {
   Strided<const std::byte> a;
   const std::byte* packed_a;  // Null if the kernel reads `a` itself.
   const std::byte* packed_b;
+  const int64_t* groups;  // If not null, there is a tile for each: tiles_across in each of m rows.
   Output output;
+  DType type;
   int m;
   int n;
   int k;

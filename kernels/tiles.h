@@ -10,8 +10,14 @@
 
 namespace gemmserve::kernels {
 
-// Shared memory through which one warp's results leave.
-constexpr int WarpStagingBytes(DType type) { return type == DType::kF32 ? 2304 : 4096; }
+// A warp's results leave through shared memory: in patches, or in two boxes for the TMA. The pitch spreads a column
+// over the banks, and keeps every address a constant away from a lane's first.
+inline constexpr int kPatchRows = 16;
+inline constexpr int kPatchCols = 32;
+inline constexpr int kPatchPitch = kPatchCols + 4;
+constexpr int WarpStagingBytes(DType type) {
+  return SizeOf(type) == 2 ? 4096 : kPatchRows * kPatchPitch * static_cast<int>(SizeOf(type));
+}
 
 // wgmma kernels are compiled for each width. Their height, depth of pipeline and cluster are run-time parameters.
 inline constexpr std::array kWgmmaWidths = {16, 32, 64, 128, 192, 256};
@@ -38,6 +44,7 @@ struct MmaTile {
   int stages;
   bool any_layout = false;  // Reads A in either order and at any alignment, so that it need not be packed.
 
+  constexpr bool gathers() const { return rows == 16 && !any_layout; }  // Can follow Task::groups.
   constexpr int warps() const { return rows / warp_rows * (cols / warp_cols); }
 
   // A stage has the planes of A and then those of B. With any_layout it has A's lines as they are in memory instead,
@@ -56,7 +63,7 @@ struct MmaTile {
 inline constexpr std::array kMmaTiles16 = {
     MmaTile{128, 256, 64, 64, 3},      MmaTile{128, 128, 64, 64, 3},      MmaTile{64, 64, 32, 32, 4},
     MmaTile{16, 32, 16, 8, 8, true},   MmaTile{64, 16, 16, 16, 6, true},  MmaTile{64, 64, 16, 64, 4, true},
-    MmaTile{16, 128, 16, 32, 4, true}, MmaTile{64, 128, 32, 64, 2, true},
+    MmaTile{16, 128, 16, 32, 4, true}, MmaTile{64, 128, 32, 64, 2, true}, MmaTile{16, 32, 16, 8, 6},
 };
 inline constexpr std::array kMmaTiles32 = {
     MmaTile{128, 64, 32, 32, 3},       MmaTile{64, 64, 32, 32, 3},     MmaTile{16, 32, 16, 8, 6},
@@ -75,12 +82,23 @@ constexpr std::span<const MmaTile> MmaTiles(DType type) {
   return kMmaTiles16;
 }
 
-// FFMA kernels have four warps below each other.
-struct FfmaTile {
-  int warp_rows;
-  int cols;
+// A thread block of the shallow kernel has a thread for each row or each column, which takes a run along the other
+// side.
+inline constexpr int kShallowLanes = 128;
+struct ShallowTile {
+  bool lanes_down;
+  int run;
+
+  constexpr int rows() const { return lanes_down ? kShallowLanes : run; }
+  constexpr int cols() const { return lanes_down ? run : kShallowLanes; }
+  constexpr bool gathers() const { return !lanes_down && run < kGroupCols; }
 };
-inline constexpr std::array kFfmaTiles = {FfmaTile{4, 32}, FfmaTile{16, 32}, FfmaTile{16, 128}};
-inline constexpr int kFfmaWarps = 4;
+inline constexpr std::array kShallowTiles = {ShallowTile{false, 4}, ShallowTile{false, 16}, ShallowTile{false, 64},
+                                             ShallowTile{true, 4},  ShallowTile{true, 16},  ShallowTile{true, 64}};
+
+// A thread block of the dot kernel has so many rows.
+inline constexpr std::array kDotRows = {1, 8, 32};
+inline constexpr int kDotThreads = 256;
+inline constexpr int kDotLoads = 32;  // Of A, that a thread has in flight.
 
 }  // namespace gemmserve::kernels

@@ -49,9 +49,9 @@ void AddWgmma(const Device& device, std::span<const Problem> group, const Traits
   const Problem& first = group[0];
   const bool single = group.size() == 1;
   // A TMA store clips at whole chunks, and would write past a row that ends within one.
-  const bool plain_output = single && traits.type != DType::kF32 && first.beta == 0 && HasAlignedRows(first.d) &&
-                            first.d.cols * SizeOf(first.d.type) % kChunkBytes == 0 &&
-                            Summation::Of(first.b.layout).splits == 1;
+  const bool can_use_tma = single && traits.type != DType::kF32 && first.beta == 0 && !first.takes_maxima &&
+                           HasAlignedRows(first.d) && first.d.cols * SizeOf(first.d.type) % kChunkBytes == 0 &&
+                           Summation::Of(first.b.layout).splits == 1;
   const std::span<const int> widths = WgmmaWidths(traits.type);
   const int tallest = RoundUp(std::min(traits.most_rows, 128), 16);
   for (const int height : {16, 32, 64, 128}) {
@@ -65,7 +65,7 @@ void AddWgmma(const Device& device, std::span<const Problem> group, const Traits
                     .cols = widths[variant],
                     .threads = height == 128 ? 384 : 256,
                     .packs_a = !(single && traits.a_is_tileable),
-                    .tma_store = plain_output && widths[variant] >= 64};
+                    .tma_store = can_use_tma && widths[variant] >= 64};
       if (height <= 64 && WgmmaIsLight(traits.type, tiling.cols)) {
         Tiling half = tiling;
         half.thread_blocks_per_sm = 2;
@@ -81,13 +81,14 @@ void AddWgmma(const Device& device, std::span<const Problem> group, const Traits
   }
 }
 
-void AddMma(const Device& device, const Traits& traits, std::vector<Tiling>& tilings) {
+void AddMma(const Device& device, const Problem& first, const Traits& traits, std::vector<Tiling>& tilings) {
   const std::span<const MmaTile> tiles = MmaTiles(traits.type);
   const bool has_wgmma = device.family == Family::kSm90 && traits.type != DType::kF64;
   for (size_t variant = 0; variant < tiles.size(); ++variant) {
     const MmaTile& tile = tiles[variant];
     if (tile.shared_bytes(traits.type) > device.shared_bytes) continue;
-    if (tile.any_layout ? !traits.a_has_type : has_wgmma) continue;
+    if (first.groups != nullptr ? !tile.gathers() : tile.any_layout ? !traits.a_has_type : has_wgmma) continue;
+    if (first.takes_maxima && tile.warp_cols < kGroupCols) continue;
     tilings.push_back({.kernel = Kernel::kMma,
                        .variant = static_cast<int>(variant),
                        .rows = tile.rows,
@@ -99,13 +100,18 @@ void AddMma(const Device& device, const Traits& traits, std::vector<Tiling>& til
   }
 }
 
-void AddFfma(std::vector<Tiling>& tilings) {
-  for (size_t variant = 0; variant < kFfmaTiles.size(); ++variant) {
-    tilings.push_back({.kernel = Kernel::kFfma,
-                       .variant = static_cast<int>(variant),
-                       .rows = kFfmaWarps * kFfmaTiles[variant].warp_rows,
-                       .cols = kFfmaTiles[variant].cols,
-                       .threads = kFfmaWarps * 32});
+void AddShallow(const Problem& first, std::vector<Tiling>& tilings) {
+  for (int variant = 0; variant < std::ssize(kShallowTiles); ++variant) {
+    const ShallowTile& tile = kShallowTiles[variant];
+    if (first.groups != nullptr && !tile.gathers()) continue;
+    if (first.takes_maxima && (!tile.lanes_down || tile.run < kGroupCols)) continue;
+    tilings.push_back({Kernel::kShallow, variant, tile.rows(), tile.cols(), kShallowLanes});
+  }
+}
+
+void AddDot(std::vector<Tiling>& tilings) {
+  for (int variant = 0; variant < std::ssize(kDotRows); ++variant) {
+    tilings.push_back({Kernel::kDot, variant, kDotRows[variant], 1, kDotThreads});
   }
 }
 
@@ -114,18 +120,19 @@ void AddFfma(std::vector<Tiling>& tilings) {
 std::vector<Tiling> Tilings(const Device& device, std::span<const Problem> group) {
   std::vector<Tiling> tilings;
   tilings.reserve(64);
-  if (Summation::Of(group[0].b.layout).ffma) {
-    AddFfma(tilings);
+  const Problem& first = group[0];
+  if (const Form form = first.b.layout.form(); form != Form::kTiled) {
+    form == Form::kShallow ? AddShallow(first, tilings) : AddDot(tilings);
     return tilings;
   }
   const Traits traits(group);
-  if (device.family == Family::kSm90) AddWgmma(device, group, traits, tilings);
-  AddMma(device, traits, tilings);
+  if (device.family == Family::kSm90 && first.groups == nullptr) AddWgmma(device, group, traits, tilings);
+  AddMma(device, first, traits, tilings);
   return tilings;
 }
 
 std::string Describe(const Tiling& tiling) {
-  constexpr std::array kNames = {"wgmma", "mma", "ffma"};
+  constexpr std::array kNames = {"wgmma", "mma", "shallow", "dot"};
   return absl::StrCat(tiling.packs_a ? "pack + " : "", kNames[static_cast<int>(tiling.kernel)], " ", tiling.rows, "x",
                       tiling.cols, ", ", tiling.stages, " stages", tiling.cluster > 1 ? ", cluster" : "",
                       tiling.thread_blocks_per_sm > 1 ? ", two per SM" : "");

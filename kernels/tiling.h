@@ -10,7 +10,7 @@
 
 namespace gemmserve::kernels {
 
-enum class Kernel : uint8_t { kWgmma, kMma, kFfma };
+enum class Kernel : uint8_t { kWgmma, kMma, kShallow, kDot };
 
 struct Tiling {
   Kernel kernel = Kernel::kMma;
@@ -30,7 +30,7 @@ struct Tiling {
 };
 
 // Every tiling that computes `group` on `device`. All give the same bits. The problems, at most kMaxGroup and none of
-// them empty, agree in type and in Summation::ffma.
+// them empty, agree in type, in the form of B, and in which pass of a top-k they are, if any.
 std::vector<Tiling> Tilings(const Device& device, std::span<const Problem> group);
 
 // Such as "pack + wgmma 128x256, 4 stages, cluster".

@@ -1,23 +1,25 @@
-// The arithmetic of the activations, for the host and the device. Infinities give the limits, and NaN stays NaN.
+// The arithmetic of the activations, for the host in a .cc file and the device in a .cu file. Infinities give the
+// limits, and NaN stays NaN.
 #pragma once
 
 #include <cmath>
+#include <initializer_list>
 #include <numbers>
 #include <type_traits>
 
 #include "tensor/activation.h"
 
 #ifdef __CUDACC__
-#define GEMMSERVE_ANYWHERE __host__ __device__ __forceinline__
+#define GEMMSERVE_INLINE __device__ __forceinline__
 #else
-#define GEMMSERVE_ANYWHERE inline
+#define GEMMSERVE_INLINE inline
 #endif
 
 namespace gemmserve {
 namespace activation_internal {
 
 // On the device these two are one instruction each, good to 2 units in the last place.
-GEMMSERVE_ANYWHERE float Exp2(float x) {
+GEMMSERVE_INLINE float Exp2(float x) {
 #ifdef __CUDA_ARCH__
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -26,7 +28,7 @@ GEMMSERVE_ANYWHERE float Exp2(float x) {
 #endif
 }
 
-GEMMSERVE_ANYWHERE float Reciprocal(float x) {
+GEMMSERVE_INLINE float Reciprocal(float x) {
 #ifdef __CUDA_ARCH__
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -37,7 +39,7 @@ GEMMSERVE_ANYWHERE float Reciprocal(float x) {
 
 // Unlike fmax, keeps a NaN.
 template <typename T>
-GEMMSERVE_ANYWHERE T AtLeast(T x, T least) {
+GEMMSERVE_INLINE T AtLeast(T x, T least) {
 #ifdef __CUDA_ARCH__
   if constexpr (std::is_same_v<T, float>) {
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(least));
@@ -47,12 +49,12 @@ GEMMSERVE_ANYWHERE T AtLeast(T x, T least) {
   return x < least ? least : x;
 }
 
-GEMMSERVE_ANYWHERE float Sigmoid(float x) { return Reciprocal(1 + Exp2(x * -std::numbers::log2e_v<float>)); }
-GEMMSERVE_ANYWHERE double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+GEMMSERVE_INLINE float Sigmoid(float x) { return Reciprocal(1 + Exp2(x * -std::numbers::log2e_v<float>)); }
+GEMMSERVE_INLINE double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 // The normal distribution's mass beyond t, from 0 to 40. Its logarithm is smooth, so in FP32 a polynomial for that,
 // fitted to the error of GELU, takes half the instructions of erff.
-GEMMSERVE_ANYWHERE float Tail(float t) {
+GEMMSERVE_INLINE float Tail(float t) {
   float logarithm = -4.30228431e-09F;
   for (const float coefficient :
        {2.04908631e-07F, -3.86985266e-06F, 3.61577149e-05F, -1.50395921e-04F, -2.39185756e-04F, 7.19791418e-03F,
@@ -61,12 +63,12 @@ GEMMSERVE_ANYWHERE float Tail(float t) {
   }
   return Exp2(logarithm);
 }
-GEMMSERVE_ANYWHERE double Tail(double t) { return std::erfc(t * (std::numbers::sqrt2 / 2)) / 2; }
+GEMMSERVE_INLINE double Tail(double t) { return std::erfc(t * (std::numbers::sqrt2 / 2)) / 2; }
 
 }  // namespace activation_internal
 
 template <Activation kActivation, typename T>
-GEMMSERVE_ANYWHERE T Activate(T x) {
+GEMMSERVE_INLINE T Activate(T x) {
   using activation_internal::AtLeast;
   using activation_internal::Sigmoid;
   // Here the sigmoid is 0, and -Inf times that would be NaN.
@@ -91,7 +93,7 @@ GEMMSERVE_ANYWHERE T Activate(T x) {
 
 // Calls `body(f)`, where f(x) applies `activation`, unless that is kNone.
 template <typename Body>
-GEMMSERVE_ANYWHERE void WithActivation(Activation activation, Body body) {
+GEMMSERVE_INLINE void WithActivation(Activation activation, Body body) {
   switch (activation) {
     case Activation::kNone:
       return;

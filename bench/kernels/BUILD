@@ -4,6 +4,8 @@ cc_binary(
     srcs = [
         "contest.cc",
         "contest.h",
+        "layer_contest.cc",
+        "layer_contest.h",
         "main.cc",
         "peer.cc",
         "peer.h",

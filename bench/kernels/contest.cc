@@ -158,7 +158,7 @@ std::optional<Work> Work::Parse(const std::string& text) {
   std::smatch parts;
   if (!std::regex_match(text, parts, std::regex(R"((\d{1,9}) x (\d{1,9}) x (\d{1,9}) (\w+) ([rc])([rc])([rc]))")))
     return {};
-  const auto* type = std::ranges::find(kDTypes, parts[4].str(), Name);
+  const auto* type = std::ranges::find(kDTypes, parts[4].str(), [](DType known) { return Name(known); });
   if (type == kDTypes.end()) return {};
   auto order = [&](int part) { return parts[part] == "r" ? Order::kRowMajor : Order::kColumnMajor; };
   return Work{*type,   {std::stol(parts[1])}, std::stol(parts[2]), std::stol(parts[3]), *type, order(5), order(6),

@@ -10,6 +10,7 @@
 #include "absl/log/log.h"
 #include "absl/strings/str_format.h"
 #include "bench/kernels/contest.h"
+#include "bench/kernels/layer_contest.h"
 #include "kernels/gemm.h"
 
 namespace gemmserve::bench {
@@ -20,6 +21,8 @@ struct Row {
   Work work;
   Extra extra = Extra::kNone;
   bool sm80 = false;
+  int64_t top_k = 0;
+  bool is_layer = false;
 };
 
 std::vector<Row> Rows(int random_shapes, std::mt19937& random) {
@@ -40,6 +43,10 @@ std::vector<Row> Rows(int random_shapes, std::mt19937& random) {
       {"K6", {kF16, {512}, 50257, 768}, Extra::kPadded},
       {"K7", {kF16, ragged, 1024, 1024}, Extra::kGrouped},
       {"K8", {kF64, {4096}, 4096, 4096}, kEither},
+      {.name = "K10", .work = {kF16, {256}, 1000000, 768}, .top_k = 10},
+      {.name = "K10", .work = {kF16, {256}, 1000000, 768}, .top_k = 128},
+      {.name = "K11", .work = {kF16, {256}, 1000000, 128}, .top_k = 10},
+      {.name = "Layer", .work = {kF16, {4096}, 4096, 4096}, .is_layer = true},
       {"K12", {kF16, {4096}, 4096, 4096}, kEither, true},
   };
   auto side = [&] { return std::lround(std::pow(8192, std::uniform_real_distribution<>()(random))); };
@@ -61,6 +68,10 @@ void PrintRow(const Row& row, Outcome outcome) {
   if (row.extra == Extra::kPadded || row.extra == Extra::kGrouped) {
     note = absl::StrFormat("cuBLAS %s: %.1f us, %.2fx", row.extra == Extra::kPadded ? "on padded copies" : "grouped",
                            outcome.extra.microseconds, outcome.extra.microseconds / ours);
+  } else if (row.top_k > 0) {
+    note = "the peer is cuBLAS and torch.topk";
+  } else if (row.is_layer) {
+    note = "the peer is gemmserve's bare product";
   } else if (row.work.type == DType::kF32) {
     note = absl::StrFormat("error %.1e, cuBLAS's %.1e", outcome.ours.error, outcome.peer.error);
   }
@@ -119,6 +130,10 @@ int Main(int argc, char** argv) {
     const kernels::Device device = sm80 || row.sm80 ? opened->AsAmpere() : *opened;
     if (sweep) {
       SweepTilings(device, timer, row.work);
+    } else if (row.top_k > 0) {
+      PrintRow(row, CompeteForTopK(device, timer, row.work, row.top_k));
+    } else if (row.is_layer) {
+      PrintRow(row, CompeteAsLayer(device, timer, row.work));
     } else if (row.name == "K9") {
       random_results.emplace_back(row, Compete(device, timer, row.work, row.extra, 7));
     } else {

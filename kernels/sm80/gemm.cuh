@@ -35,7 +35,7 @@ __global__ void __launch_bounds__(kTileOf<kType, kVariant>.warps() * 32, 1)
   LetNextKernelStartIfSmall();
   int unit = blockIdx.x;
   const Task& task = table.Find(unit);
-  const Tile tile = task.TileAt(unit, kTile.rows, kTile.cols);
+  const Tile tile = TileOf<kTile.gathers()>(task, unit, kTile.rows, kTile.cols);
   const int warp = threadIdx.x / 32;
   const int row = warp % (kTile.rows / kTile.warp_rows) * kTile.warp_rows;
   const int col = warp / (kTile.rows / kTile.warp_rows) * kTile.warp_cols;

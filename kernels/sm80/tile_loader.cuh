@@ -20,7 +20,7 @@ class TileLoader {
  public:
   __device__ __forceinline__ TileLoader(const std::byte* packed, PackedLayout layout, const Tile& tile, int row,
                                         int rows)
-      : from_(packed + layout.RowOffset(tile.first_block, row + Row()) + SwizzledOffset(Row(), Chunk())),
+      : from_(packed + layout.RowOffset(tile.first_block, row + Row()) + SwizzledOffset(row + Row(), Chunk())),
         pass_bytes_(kPassRows * kBlockBytes),
         plane_bytes_(layout.plane_bytes()),
         blocks_left_(tile.blocks),

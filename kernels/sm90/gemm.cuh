@@ -142,6 +142,16 @@ __global__ void __launch_bounds__(kTradesRegisters<kType, kCols> ? 384 : 512, 1)
     std::byte* staging = ring.data + ring.stages * ring.stage_bytes + (warp - 4) * WarpStagingBytes(kType);
     AwaitPreviousKernel();
     if constexpr (kType != DType::kF32 && kCols >= 64 && kCapacity == 1) {
+      if (params.tma_store && !table.tasks[0].output.is_plain) {
+        TmaStore<kCols, 0> store(params, table.tasks[0].output, staging);
+        ForEachTile<kCols>(table, params, [&](const Task&, const Tile& tile) {
+          const auto bias = store.FetchBias(tile);
+          float sums[kCols / 2];
+          SumTile<kType>(ring, params, tile, row, sums, [] {});
+          store.StoreLayer(tile, row, sums, bias);
+        });
+        return store.End();
+      }
       if (params.tma_store) {
         TmaStore<kCols, kTradesRegisters<kType, kCols> ? 4 : 0> store(params, table.tasks[0].output, staging);
         ForEachTile<kCols>(table, params, [&](const Task&, const Tile& tile) {

@@ -5,7 +5,7 @@
 #include <cute/arch/copy_sm90_tma.hpp>
 
 #include "kernels/entries.h"
-#include "kernels/epilogue.cuh"
+#include "kernels/finish.cuh"
 
 namespace gemmserve::kernels::sm90 {
 
@@ -17,13 +17,13 @@ class TmaStore {
   __device__ __forceinline__ TmaStore(const WgmmaParams& params, const Output& output, std::byte* staging)
       : params_(params), output_(output), staging_(staging) {}
 
-  // The warp's rows start at `row` within `tile`.
+  // For a plain output. The warp's rows start at `row` within `tile`.
   __device__ __forceinline__ void Begin(const Tile& tile, int row, const float (&sums)[kCols / 2]) {
     while (waiting_ > 0) Continue();
     if (row >= tile.rows) return;
     row_ = tile.row + row;
     col_ = tile.col;
-    const float alpha = output_.alpha;
+    const float alpha = output_.alpha.As<float>();
     WithElementType<float>(output_.d.type, [&]<typename T>(T) {
       constexpr int kBoxCols = kBlockBytes / sizeof(T);
       constexpr int kBoxes = kCols / kBoxCols;
@@ -33,16 +33,7 @@ class TmaStore {
       next_held_ = 0;
 #pragma unroll
       for (int index = 0; index < kBoxes; ++index) {
-        Box box;
-#pragma unroll
-        for (int i = 0; i < kWords; ++i) {
-          const float* from = &sums[index * kBoxCols / 2 + i * 4 / sizeof(T)];
-          if constexpr (std::is_same_v<T, float>) {
-            box.words[i] = __float_as_uint(Finish(from[0], alpha));
-          } else {
-            box.words[i] = FinishPair<T>({from[0], from[1]}, alpha);
-          }
-        }
+        const Box box = Pack<T>([&](int i) { return Finish(sums[index * kBoxCols / 2 + i], alpha); });
         if (index >= kAtOnce) {
           held_[index - kAtOnce] = box;
         } else if (index < boxes) {
@@ -50,6 +41,51 @@ class TmaStore {
         }
       }
     });
+  }
+
+  // A tile's bias, two values of each 64 for each lane. It is fetched before the tile is multiplied.
+  struct Bias {
+    float2 pairs[kCols / 64];
+  };
+  __device__ __forceinline__ Bias FetchBias(const Tile& tile) const {
+    const int lane = FreshLane();
+    const auto* first = reinterpret_cast<const float*>(output_.bias) + tile.col + 2 * lane;
+    const int left = output_.bias != nullptr ? tile.cols - 2 * lane : 0;
+    Bias bias;
+#pragma unroll
+    for (int i = 0; i < kCols / 64; ++i)
+      bias.pairs[i] = 64 * i < left ? float2{first[64 * i], first[64 * i + 1]} : float2{};
+    return bias;
+  }
+
+  // As Begin, with a bias and an activation. Each 64 columns leave while the next are worked out, so nothing waits.
+  __device__ __forceinline__ void StoreLayer(const Tile& tile, int row, const float (&sums)[kCols / 2],
+                                             const Bias& bias) {
+    if (row >= tile.rows) return;
+    row_ = tile.row + row;
+    col_ = tile.col;
+    const float alpha = output_.alpha.As<float>();
+    const int quad_lane = FreshLane() % 4;
+#pragma unroll 1
+    for (int index = 0; index * 64 < tile.cols; ++index) {
+      float values[32];
+      WithConstant<kCols / 64>(index, [&]<int kIndex>(std::integral_constant<int, kIndex>) {
+#pragma unroll
+        for (int i = 0; i < 32; i += 4) {
+          const float addends[2] = {__shfl_sync(kWholeWarp, bias.pairs[kIndex].x, i + quad_lane),
+                                    __shfl_sync(kWholeWarp, bias.pairs[kIndex].y, i + quad_lane)};
+#pragma unroll
+          for (int j = 0; j < 4; ++j) values[i + j] = Finish(sums[32 * kIndex + i + j], alpha, addends[j % 2]);
+        }
+      });
+      ActivateAll<32>(output_.activation, values);
+      WithElementType<float>(output_.d.type, [&]<typename T>(T) {
+        Put(Pack<T>([&](int i) { return values[i]; }), std::is_same_v<T, float>);
+        if constexpr (std::is_same_v<T, float>) {
+          if (index * 64 + 32 < tile.cols) Put(Pack<T>([&](int i) { return values[16 + i]; }), true);
+        }
+      });
+    }
   }
 
   // Sends the next box that waits, if any.
@@ -75,6 +111,21 @@ class TmaStore {
   struct Box {
     unsigned words[kWords];
   };
+
+  // `value(i)` is the lane's i-th of the box.
+  template <typename T, typename Value>
+  static __device__ __forceinline__ Box Pack(Value value) {
+    Box box;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) {
+      if constexpr (std::is_same_v<T, float>) {
+        box.words[i] = __float_as_uint(value(i));
+      } else {
+        box.words[i] = PairOf<T>(value(2 * i), value(2 * i + 1));
+      }
+    }
+    return box;
+  }
 
   __device__ __forceinline__ void Put(const Box& box, bool is_f32) {
     const int lane = FreshLane();

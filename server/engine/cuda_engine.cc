@@ -147,7 +147,13 @@ class CudaEngine : public Engine {
 
 absl::StatusOr<std::unique_ptr<Engine>> MakeCudaEngine(const CudaEngineOptions& options) {
   auto engine = std::make_unique<CudaEngine>();
-  ABSL_RETURN_IF_ERROR(engine->Start(options));
+  const absl::Status started = engine->Start(options);
+  if (!started.ok() && !HasNvidiaGpu()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("there is no NVIDIA GPU here (a container needs --gpus, and --device cpu serves without one): ",
+                     started.message()));
+  }
+  ABSL_RETURN_IF_ERROR(started);
   return engine;
 }
 

@@ -1,5 +1,6 @@
 #include "server/engine/cuda_lane.h"
 
+#include <algorithm>
 #include <nvtx3/nvtx3.hpp>
 #include <utility>
 
@@ -12,7 +13,7 @@ namespace {
 using kernels::Check;
 
 // Holds any batch several times over, unless a single row is larger than a batch should be.
-constexpr int64_t kArenaBytes = 64 << 20;
+constexpr int64_t kArenaBytes = kernels::kLayerScratchBytes + (96 << 20);
 constexpr int64_t kAlignment = 256;
 constexpr absl::Duration kMeasurementInterval = absl::Milliseconds(2);
 
@@ -43,48 +44,76 @@ absl::StatusOr<View> CudaLane::Mirror(const Layout& host, int64_t rows) {
   return View{layout, data};
 }
 
-absl::Status CudaLane::Add(const Product& product) {
-  const ProductLayer& layer = product.layers[0];
-  if (product.layers.size() > 1 || product.has_top_k() || layer.bias || layer.activation != Activation::kNone ||
-      layer.normalize) {
-    return absl::UnimplementedError("only the CPU engine runs more than a plain product");
+absl::StatusOr<kernels::PackedWeights> CudaLane::Place(const Parameter& parameter, DType type) {
+  if (parameter.weights != nullptr) {
+    const auto& weights = static_cast<const CudaWeights&>(*parameter.weights);
+    return kernels::PackedWeights{weights.layout, weights.At(parameter.index)};
   }
-  kernels::Problem problem{.alpha = layer.alpha, .beta = layer.beta};
-  if (layer.b.weights != nullptr) {
-    const auto& weights = static_cast<const CudaWeights&>(*layer.b.weights);
-    problem.b = {weights.layout, weights.At(layer.b.index)};
-  } else {
-    ABSL_ASSIGN_OR_RETURN(const View b, Mirror(layer.b.matrix, layer.b.matrix.rows));
-    kernels::Packing packing{b, layer.type};
-    ABSL_ASSIGN_OR_RETURN(packing.destination, Take(packing.layout().bytes()));
-    copies_in_.push_back({layer.b.matrix, b});
-    packings_.push_back(packing);
-    problem.b = packing.result();
-  }
+  ABSL_ASSIGN_OR_RETURN(const View matrix, Mirror(parameter.matrix, parameter.matrix.rows));
+  kernels::Packing packing{matrix, type};
+  ABSL_ASSIGN_OR_RETURN(packing.destination, Take(packing.layout().bytes()));
+  copies_in_.push_back({parameter.matrix, matrix});
+  packings_.push_back(packing);
+  return packing.result();
+}
 
-  const Rows& first = product.parts[0];
-  const int64_t rows = product.rows();
-  ABSL_ASSIGN_OR_RETURN(const View a, Mirror(first.a, rows));
-  ABSL_ASSIGN_OR_RETURN(const View c, Mirror(first.c[0], layer.beta != 0 ? rows : 0));
-  ABSL_ASSIGN_OR_RETURN(problem.d, Mirror(first.d, rows));
-  problem.a = a;
-  problem.c = c;
-  problems_.push_back(problem);
+absl::StatusOr<View> CudaLane::StackIn(const Product& product, absl::FunctionRef<ConstView(const Rows&)> matrix_of) {
+  ABSL_ASSIGN_OR_RETURN(const View stacked, Mirror(matrix_of(product.parts[0]), product.rows()));
   int64_t row = 0;
   for (const Rows& part : product.parts) {
-    copies_in_.push_back({part.a, a.Rows(row, part.a.rows)});
-    if (layer.beta != 0) copies_in_.push_back({part.c[0], c.Rows(row, part.a.rows)});
-    copies_out_.push_back({problem.d.Rows(row, part.d.rows), part.d});
-    row += part.a.rows;
+    copies_in_.push_back({matrix_of(part), stacked.Rows(std::exchange(row, row + part.a.rows), part.a.rows)});
   }
+  return stacked;
+}
+
+absl::StatusOr<View> CudaLane::StackOut(const Product& product, absl::FunctionRef<View(const Rows&)> matrix_of) {
+  Layout widest = matrix_of(product.parts[0]);
+  if (product.has_top_k()) widest = Layout::Of(widest.type, 0, product.cols());
+  ABSL_ASSIGN_OR_RETURN(const View stacked, Mirror(widest, product.rows()));
+  int64_t row = 0;
+  for (const Rows& part : product.parts) {
+    const View rows = stacked.Rows(std::exchange(row, row + part.d.rows), part.d.rows);
+    copies_out_.push_back({rows.Cols(0, part.d.cols), matrix_of(part)});
+  }
+  return stacked;
+}
+
+absl::Status CudaLane::Add(const Product& product) {
+  ABSL_ASSIGN_OR_RETURN(View a, StackIn(product, [](const Rows& part) { return part.a; }));
+  depths_.resize(std::max(depths_.size(), product.layers.size()));
+  for (size_t depth = 0; depth < product.layers.size(); ++depth) {
+    const ProductLayer& layer = product.layers[depth];
+    kernels::Problem problem{.a = a, .alpha = layer.alpha, .beta = layer.beta, .activation = layer.activation};
+    ABSL_ASSIGN_OR_RETURN(problem.b, Place(layer.b, layer.type));
+    if (layer.bias) {
+      ABSL_ASSIGN_OR_RETURN(const kernels::PackedWeights bias, Place(*layer.bias, SumType(layer.type)));
+      problem.bias = bias.data;
+    }
+    if (layer.beta != 0) {
+      ABSL_ASSIGN_OR_RETURN(problem.c, StackIn(product, [depth](const Rows& part) { return part.c[depth]; }));
+    }
+    if (&layer == &product.layers.back()) {
+      ABSL_ASSIGN_OR_RETURN(a, StackOut(product, [](const Rows& part) { return part.d; }));
+    } else {
+      // The next layer reads aligned rows without packing them.
+      ABSL_ASSIGN_OR_RETURN(a, Mirror(Layout::Of(layer.result, 0, RoundUp<int64_t>(problem.n(), 8)), a.rows));
+      a.cols = problem.n();
+    }
+    problem.d = a;
+    depths_[depth].push_back({problem, layer.normalize});
+  }
+  if (!product.has_top_k()) return absl::OkStatus();
+  // Copies look only at the size of an element.
+  ABSL_ASSIGN_OR_RETURN(const View indices, StackOut(product, [](const Rows& part) {
+                          return View{Layout::Of(DType::kF64, part.d.rows, part.d.cols),
+                                      reinterpret_cast<std::byte*>(part.indices)};
+                        }));
+  depths_[product.layers.size() - 1].back().indices = reinterpret_cast<int64_t*>(indices.data);
   return absl::OkStatus();
 }
 
 absl::Status CudaLane::Enqueue(std::span<const Product> batch, bool measured) {
   for (const Product& product : batch) ABSL_RETURN_IF_ERROR(Add(product));
-  const kernels::Plan plan = kernels::MakePlan(device_, problems_);
-  ABSL_ASSIGN_OR_RETURN(std::byte* const workspace, Take(plan.workspace_bytes()));
-
   cudaStream_t stream = stream_.get();
   auto mark = [&](int index) {
     return measured ? Check(cudaEventRecord(marks_[index].get(), stream), "record an event") : absl::OkStatus();
@@ -98,7 +127,11 @@ absl::Status CudaLane::Enqueue(std::span<const Product> batch, bool measured) {
   ABSL_RETURN_IF_ERROR(stage(1, "copy in", [&] { return kernels::CopyMatrices(device_, copies_in_, stream); }));
   ABSL_RETURN_IF_ERROR(stage(2, "compute", [&]() -> absl::Status {
     ABSL_RETURN_IF_ERROR(kernels::PackWeights(device_, packings_, stream));
-    return kernels::Launch(device_, plan, workspace, stream);
+    for (const std::vector<kernels::Layer>& layers : depths_) {
+      ABSL_RETURN_IF_ERROR(
+          kernels::LaunchLayers(device_, layers, [this](int64_t bytes) { return Take(bytes); }, stream));
+    }
+    return absl::OkStatus();
   }));
   return stage(3, "copy out", [&] { return kernels::CopyMatrices(device_, copies_out_, stream); });
 }
@@ -114,7 +147,7 @@ absl::StatusOr<StageSeconds> CudaLane::Run(std::span<const Product> batch) {
   outsized_.clear();
   copies_in_.clear();
   packings_.clear();
-  problems_.clear();
+  depths_.clear();
   copies_out_.clear();
   ABSL_RETURN_IF_ERROR(status);
   if (!measured) return StageSeconds{.measured = false};

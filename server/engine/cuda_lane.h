@@ -6,10 +6,12 @@
 #include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "kernels/copy.h"
 #include "kernels/gemm.h"
+#include "kernels/layers.h"
 #include "kernels/runtime.h"
 #include "server/engine/engine.h"
 
@@ -37,6 +39,11 @@ class CudaLane {
   absl::StatusOr<std::byte*> Take(int64_t bytes);
   // A device matrix for `rows` rows like those of `host`, which can be copied from and to it without transposing.
   absl::StatusOr<View> Mirror(const Layout& host, int64_t rows);
+  // Where the kernels find a B or a bias, which is copied in and packed if it came with its request.
+  absl::StatusOr<kernels::PackedWeights> Place(const Parameter& parameter, DType type);
+  // A device matrix for one matrix of each part, below each other, which is copied in, or out.
+  absl::StatusOr<View> StackIn(const Product& product, absl::FunctionRef<ConstView(const Rows&)> matrix_of);
+  absl::StatusOr<View> StackOut(const Product& product, absl::FunctionRef<View(const Rows&)> matrix_of);
 
   kernels::Device device_;
   kernels::Stream stream_;
@@ -48,7 +55,7 @@ class CudaLane {
 
   std::vector<kernels::Copy> copies_in_;
   std::vector<kernels::Packing> packings_;
-  std::vector<kernels::Problem> problems_;
+  std::vector<std::vector<kernels::Layer>> depths_;  // The first layer of each product, then the second, and so on.
   std::vector<kernels::Copy> copies_out_;
 };
 

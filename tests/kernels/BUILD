@@ -7,6 +7,7 @@ cc_test(
         "fixture.h",
         "invariance_test.cc",
         "large_test.cc",
+        "layers_test.cc",
         "tilings_test.cc",
     ],
     tags = ["gpu"],

@@ -15,7 +15,7 @@ Spec Unrounded(DType type, int64_t m, int64_t n, int64_t k) {
 
 TEST_P(InvarianceTest, EveryTilingAndHeightGivesTheSameBits) {
   for (const DType type : kDTypes) {
-    for (const auto& [n, k] : {std::pair{300, 1000}, {40, 4100}, {50, 100}}) {
+    for (const auto& [n, k] : {std::pair{300, 1000}, {40, 4100}, {50, 100}, {50, 7}, {1, 100}, {1, 9000}}) {
       const Case whole(device_, Unrounded(type, 700, n, k));
       // A subnormal, and a row that f32 must take to the full-range path.
       whole.a.Set(5, 1, type == DType::kF16 ? 0x1p-20 : 0x1p-130);
@@ -38,8 +38,9 @@ TEST_P(InvarianceTest, EveryTilingAndHeightGivesTheSameBits) {
 }
 
 TEST_P(InvarianceTest, LayoutsAndNeighboursChangeNothing) {
-  for (const DType type : kDTypes) {
-    Spec spec = Unrounded(type, 37, 200, 777);
+  for (size_t i = 0; i < 3 * kDTypes.size(); ++i) {
+    const DType type = kDTypes[i / 3];
+    Spec spec = Unrounded(type, 37, i % 3 == 1 ? 1 : 200, i % 3 == 2 ? 6 : 777);
     spec.output = type;
     const Case alone(device_, spec);
     Launch(alone);

@@ -23,7 +23,9 @@ class TilingsTest : public KernelTest {
       const kernels::MmaTile& tile = kernels::MmaTiles(type)[i];
       if (tile.shared_bytes(type) <= device_.shared_bytes && (tile.any_layout || !wgmma)) all.emplace(Kernel::kMma, i);
     }
-    for (int i = 0; type == DType::kF32 && i < std::ssize(kernels::kFfmaTiles); ++i) all.emplace(Kernel::kFfma, i);
+    if (type == DType::kF64) return all;
+    for (int i = 0; i < std::ssize(kernels::kShallowTiles); ++i) all.emplace(Kernel::kShallow, i);
+    for (int i = 0; i < std::ssize(kernels::kDotRows); ++i) all.emplace(Kernel::kDot, i);
     return all;
   }
 
@@ -42,6 +44,8 @@ TEST_P(TilingsTest, EveryKernelAlone) {
     RunGroup({{.type = type, .m = 131, .n = 276, .k = 200, .output = DType::kF32, .alpha = -0.5}}, ran);
     RunGroup({{type, 1, 300, 333}}, ran);
     RunGroup({{type, 70, 45, 13}}, ran);
+    RunGroup({{type, 200, 145, 8}}, ran);
+    RunGroup({{.type = type, .m = 45, .n = 1, .k = 20001, .output = SumType(type), .a = kOddColumns}}, ran);
     EXPECT_EQ(ran, Compiled(type)) << Name(type);
   }
 }
@@ -53,7 +57,8 @@ TEST_P(TilingsTest, EveryKernelGrouped) {
               {.type = type, .m = 270, .n = 70, .k = 131, .a = kOddColumns, .d = kColumns, .beta = 2},
               {type, 17, 9, 2500}},
              ran);
-    RunGroup({{type, 5, 40, 7}, {type, 9, 3, 0}, {.type = type, .m = 80, .n = 5, .k = 16, .d = kOddRows}}, ran);
+    RunGroup({{type, 5, 40, 7}, {type, 9, 3, 0}, {.type = type, .m = 80, .n = 5, .k = 8, .d = kOddRows}}, ran);
+    RunGroup({{type, 5, 1, 700}, {.type = type, .m = 80, .n = 1, .k = 17, .a = kColumns, .beta = 1}}, ran);
     EXPECT_EQ(ran, Compiled(type)) << Name(type);
   }
 }
@@ -63,7 +68,8 @@ TEST_P(TilingsTest, EachKernelOnce) {
   for (const DType type : kDTypes) {
     Variants ran;
     for (const Spec& spec :
-         {Spec{type, 130, 200, 330}, Spec{.type = type, .m = 9, .n = 9, .k = 9, .a = kOddColumns, .beta = 1}}) {
+         {Spec{type, 130, 200, 330}, Spec{.type = type, .m = 9, .n = 9, .k = 7, .a = kOddColumns, .beta = 1},
+          Spec{type, 9, 1, 300}}) {
       const Case one(device_, spec);
       const kernels::Problem problem = one.problem();
       const std::vector<kernels::Tiling> tilings = kernels::Tilings(device_, {&problem, 1});

@@ -1,10 +1,12 @@
 #include "tests/support/device_matrix.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
 #include "absl/log/check.h"
 #include "tensor/convert.h"
+#include "tests/support/layer_oracle.h"
 
 namespace gemmserve::testing {
 namespace {
@@ -44,10 +46,25 @@ void DeviceMatrix::Set(int64_t row, int64_t col, double value) const {
   CHECK_OK(kernels::Check(cudaMemcpy(view_.At(row, col), bytes.data(), SizeOf(view_.type), cudaMemcpyDefault), "copy"));
 }
 
-double DeviceMatrix::Get(int64_t row, int64_t col) const {
-  std::array<std::byte, sizeof(double)> bytes{};
-  CHECK_OK(kernels::Check(cudaMemcpy(bytes.data(), view_.At(row, col), SizeOf(view_.type), cudaMemcpyDefault), "copy"));
-  return ReadElement({Layout::Of(view_.type, 1, 1), bytes.data()}, 0, 0);
+double DeviceMatrix::Get(int64_t row, int64_t col) const { return Download(view_.Rows(row, 1).Cols(col, 1))[0]; }
+
+std::vector<double> Download(const ConstView& matrix) {
+  std::vector<std::byte> bytes(matrix.span_bytes());
+  CHECK_OK(kernels::Check(cudaMemcpy(bytes.data(), matrix.data, bytes.size(), cudaMemcpyDefault), "copy"));
+  std::vector<double> values(matrix.rows * matrix.cols);
+  ConvertMatrix({matrix.layout(), bytes.data()},
+                {Layout::Of(DType::kF64, matrix.rows, matrix.cols), reinterpret_cast<std::byte*>(values.data())});
+  return values;
+}
+
+bool IsTopKOfRow(const kernels::Layer& layer, const ConstView& scores, int64_t row) {
+  const int64_t k = layer.product.d.cols;
+  std::vector<int64_t> indices(k);
+  CHECK_OK(kernels::Check(cudaMemcpy(indices.data(), layer.indices + row * k, k * sizeof(int64_t), cudaMemcpyDefault),
+                          "copy"));
+  const std::vector<double> all = Download(scores.Rows(row, 1));
+  return indices == ExactTopK(all, k) && std::ranges::equal(Download(layer.product.d.Rows(row, 1)), indices, {}, {},
+                                                            [&](int64_t col) { return all[col]; });
 }
 
 DeviceWeights::DeviceWeights(const kernels::Device& device, const ConstView& b, DType type) {

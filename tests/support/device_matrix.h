@@ -4,8 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "kernels/gemm.h"
+#include "kernels/layers.h"
 #include "kernels/runtime.h"
 #include "tests/support/device_oracle.h"
 
@@ -37,6 +39,12 @@ class DeviceMatrix {
   kernels::DeviceMemory memory_;
   View view_;
 };
+
+// In C's order.
+std::vector<double> Download(const ConstView& matrix);
+
+// Whether `layer` has left, in `row`, the largest of `scores` and their columns.
+bool IsTopKOfRow(const kernels::Layer& layer, const ConstView& scores, int64_t row);
 
 class DeviceWeights {
  public:

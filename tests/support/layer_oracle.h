@@ -39,8 +39,9 @@ inline std::vector<int64_t> ExactTopK(std::span<const double> row, int64_t k) {
   std::vector<int64_t> columns(row.size());
   std::iota(columns.begin(), columns.end(), 0);
   const auto nans = std::ranges::stable_partition(columns, [row](int64_t column) { return !std::isnan(row[column]); });
-  std::stable_sort(columns.begin(), nans.begin(),
-                   [row](int64_t left, int64_t right) { return row[left] > row[right]; });
+  std::partial_sort(
+      columns.begin(), columns.begin() + std::min(k, nans.begin() - columns.begin()), nans.begin(),
+      [row](int64_t left, int64_t right) { return row[left] != row[right] ? row[left] > row[right] : left < right; });
   columns.resize(std::min(k, std::ssize(row)));
   return columns;
 }

@@ -1,0 +1,90 @@
+// These kernels are bound by one thread block's chain of latencies, by the instructions that an SM can issue, by the
+// 32-byte sectors that its loads and stores touch, or by device memory.
+//
+// The constants describe the kernels, not any shapes. They were fitted to `kernel_bench --tilings` on an H100.
+#include "kernels/plain_cost.h"
+
+#include <algorithm>
+
+#include "kernels/summation.h"
+#include "kernels/tiles.h"
+
+namespace gemmserve::kernels {
+namespace {
+
+// In clocks. A step is one element of a shallow thread's run, or one load of a dot thread.
+struct PlainCosts {
+  double launch;
+  double tile;  // Latencies: of starting one,
+  double step;
+  double depth_step;  // and what each element of a shallow K adds to a step.
+  double issue_tile;  // How long a warp keeps its SM from other work.
+  double issue_step;
+  double issue_depth_step;
+  double sector;
+  double resident;  // Tiles that an SM works on at once.
+};
+
+constexpr PlainCosts kShallowCosts = {1500, 900, 25, 3, 60, 2, 0.35, 1.5, 8};
+constexpr PlainCosts kDotCosts = {1500, 1200, 30, 0, 50, 2, 0, 0.5, 2};
+
+// That one instruction of a warp touches, if its lanes are `stride` bytes apart.
+double Sectors(double lanes, int64_t stride) {
+  return 1 + (lanes - 1) * static_cast<double>(std::min<int64_t>(stride, 32)) / 32;
+}
+
+struct TileWork {
+  double warps;
+  double steps;
+  double depth = 0;
+  double sectors;  // For each step of a warp.
+};
+
+TileWork ShallowWork(const Tiling& tiling, const Problem& problem) {
+  const bool down = kShallowTiles[tiling.variant].lanes_down;
+  const Layout d = down ? problem.d.layout() : problem.d.layout().Transposed();
+  const auto lanes = static_cast<int>(std::min<int64_t>(d.rows, kShallowLanes));
+  return {.warps = 1.0 * CeilDiv(lanes, 32),
+          .steps = 1.0 * RoundUp(std::min(down ? problem.n() : problem.m(), kShallowTiles[tiling.variant].run), 4),
+          .depth = 1.0 * problem.k(),
+          .sectors = Sectors(std::min(lanes, 32), d.row_stride * SizeOf(d.type))};
+}
+
+TileWork DotWork(const Tiling& tiling, const Problem& problem) {
+  const ConstView& a = problem.a;
+  const int depth =
+      static_cast<int>(std::min<int64_t>(a.cols, int64_t{64} * Summation::Of(problem.b.layout).blocks_per_split));
+  const int team = kDotThreads / tiling.rows;
+  const int along = std::min(a.row_major() ? team : tiling.rows, 32);  // Lanes on neighbouring elements.
+  return {.warps = kDotThreads / 32.0,
+          .steps = 1.0 * RoundUp(CeilDiv(depth, team), 4),
+          .sectors = Sectors(32.0 / along, std::max(a.line_stride(), int64_t{along}) * SizeOf(a.type)) *
+                     Sectors(along, SizeOf(a.type))};
+}
+
+}  // namespace
+
+double EstimatePlainClocks(const Device& device, const Tiling& tiling, std::span<const Problem> group) {
+  const bool shallow = tiling.kernel == Kernel::kShallow;
+  const PlainCosts& costs = shallow ? kShallowCosts : kDotCosts;
+  double tiles = 0;
+  double latency = 0;
+  double busy = 0;
+  double bytes = 0;
+  for (const Problem& problem : group) {
+    const TileWork work = shallow ? ShallowWork(tiling, problem) : DotWork(tiling, problem);
+    const double count = 1.0 * CeilDiv(problem.m(), tiling.rows) * CeilDiv(problem.n(), tiling.cols) *
+                         std::max(Summation::Of(problem.b.layout).splits, 1);
+    tiles += count;
+    latency += count * (costs.tile + work.steps * (costs.step + costs.depth_step * work.depth));
+    const double issue = costs.issue_step + costs.issue_depth_step * work.depth;
+    busy += count * (costs.issue_tile * tiling.threads / 32 +
+                     work.warps * work.steps * Overlapped(issue, costs.sector * work.sectors));
+    bytes += static_cast<double>(problem.a.dense_bytes() + problem.d.dense_bytes());
+  }
+  const double per_sm = std::ceil(tiles / device.sm_count);
+  const double on_sm = Overlapped(std::ceil(per_sm / costs.resident) * latency, per_sm * busy) / tiles;
+  return costs.launch + Overlapped(on_sm, bytes / device.memory_bytes_per_clock);
+}
+
+}  // namespace gemmserve::kernels

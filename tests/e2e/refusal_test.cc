@@ -86,6 +86,20 @@ TEST_F(RefusalTest, EachFaultNamesItsField) {
       {kInvalidArgument, "range is 1 from 1",
        SPOIL(layer.mutable_b()->set_stored("two/x"); layer.mutable_b()->mutable_range()->set_first(1);
              layer.mutable_b()->mutable_range()->set_count(1))},
+      {kInvalidArgument, "layers has 65 entries",
+       SPOIL(while (request.layers_size() < 65) * request.add_layers() = layer)},
+      {kInvalidArgument,
+       "layers[1].b does not fit the layer before: its result is 20 x 40 and op(B) is 30 x 40; with transpose_b",
+       SPOIL(*request.add_layers() = layer)},
+      {kInvalidArgument, "layers must be empty", SPOIL(request.mutable_model()->set_name("two"))},
+      {kInvalidArgument, "layers[0].activation is 9", SPOIL(layer.set_activation(static_cast<v1::Activation>(9)))},
+      {kInvalidArgument, "layers[0].bias is missing", SPOIL(layer.mutable_bias())},
+      {kInvalidArgument, "layers[0].bias is 30 x 40, and must be one row or column of 40",
+       SPOIL(layer.mutable_bias()->set_stored("two/x"))},
+      {kInvalidArgument, "top_k is -1", SPOIL(request.set_top_k(-1))},
+      {kInvalidArgument, "output_order must be row-major",
+       SPOIL(request.set_top_k(1); request.set_output_order(v1::ORDER_COLUMN_MAJOR))},
+      {kInvalidArgument, "indices_shared needs a top_k", SPOIL(request.mutable_indices_shared())},
       {kNotFound, "no file \"three\"", SPOIL(layer.mutable_b()->set_stored("three"))},
       {kNotFound, "no tensor \"z\"", SPOIL(layer.mutable_b()->set_stored("two/z"))},
       {kNotFound, "layers[0].b.held", SPOIL(layer.mutable_b()->set_held("guess"))},
@@ -108,6 +122,14 @@ TEST_F(RefusalTest, ATinyRequestWithAHugeResultAndAHugeRequest) {
   const Array row = RandomArray(DType::kF16, {1, 100000});
   EXPECT_THAT(Call(RequestOf(column, row)), Fails(kResourceExhausted, "d would take 20000000000 bytes"));
   EXPECT_THAT(Call(RequestOf(RandomArray(DType::kF64, {80000, 30}), b_)), Fails(kResourceExhausted, "16777216"));
+}
+
+TEST_F(RefusalTest, ATinyRequestWithHugeScores) {
+  Request request = RequestOf(RandomArray(DType::kF16, {1, 0}), RandomArray(DType::kF16, {0, INT32_MAX}));
+  request.set_top_k(1);
+  EXPECT_THAT(Call(request), Fails(kResourceExhausted, "layers[0] would take 8589934588 bytes"));
+  request.set_top_k(2000000);
+  EXPECT_THAT(Call(request), Fails(kResourceExhausted, "top_k is 2000000, and the limit is 1048576"));
 }
 
 TEST_F(RefusalTest, ErrorsCarryAnErrorInfo) {

@@ -1,4 +1,7 @@
 // Stored weights, through the client.
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <thread>
 
@@ -107,6 +110,26 @@ TEST_P(BudgetTest, TenTimesMoreWeightsThanFitAreAllServed) {
   EXPECT_LE(Metric("weights_resident_bytes"), Metric("weights_budget_bytes"));
 }
 
+TEST_P(BudgetTest, ChainsThatEachNeedMostOfTheBudgetTakeTurns) {
+  Store(9);
+  auto chain = [](int first, int length) {
+    v1::MultiplyRequest request = RequestOf(Constant({1, 64}, 1), "1");
+    for (int i = 0; i < length; ++i) request.add_layers()->mutable_b()->set_stored(absl::StrCat(first + i));
+    return request;
+  };
+  std::vector<std::jthread> threads;
+  for (int first = 1; first <= 6; ++first) {
+    threads.emplace_back([&, first] {
+      for (int i = 0; i < 20; ++i) {
+        EXPECT_THAT(ValuesOf(ResultOf(Call(chain(first, 3)).value())),
+                    ::testing::Each(0x1p24 * first * (first + 1) * (first + 2)));
+      }
+    });
+  }
+  threads.clear();
+  EXPECT_THAT(Call(chain(2, 6)), Fails(kResourceExhausted, "the request's tensors take"));
+}
+
 TEST_P(BudgetTest, WeightsThatCanNeverFitEvictNothing) {
   Store(1);
   Use(0);
@@ -130,6 +153,32 @@ TEST_F(StoreCallsTest, FilesThatOthersChangeTakeEffect) {
   std::filesystem::rename(options_.store / "two.safetensors", options_.store / "w.safetensors");
   AwaitMetric("weights_resident_bytes", 0);
   EXPECT_THAT(ValuesOf(client_->Multiply(a, "w").value()), ::testing::ElementsAre(4));
+}
+
+TEST_F(StoreCallsTest, ACopyThatSetsTheSizeFirstIsNotServedUntilItIsWhole) {
+  ASSERT_THAT(client_->Put("original", Constant({64, 1000}, 1)), IsOk());
+  const std::string bytes = ReadWholeFile(options_.store / "original.safetensors");
+  const v1::MultiplyRequest request = RequestOf(Constant({1, 64}, 1), "w");
+  auto copy = [&](size_t count) {
+    File file =
+        File::Adopt(open((options_.store / "w.safetensors").c_str(), O_WRONLY | O_CREAT, 0600), "create it").value();
+    EXPECT_EQ(ftruncate(file.descriptor(), std::ssize(bytes)), 0);
+    EXPECT_THAT(file.WriteAt(0, std::as_bytes(std::span(bytes).first(count))), IsOk());
+    return file;
+  };
+  auto settled = [&] {
+    absl::StatusOr<v1::MultiplyResponse> response = Call(request);
+    for (; absl::IsUnavailable(response.status()); response = Call(request)) absl::SleepFor(absl::Milliseconds(20));
+    return response;
+  };
+  {
+    const File open = copy(bytes.size() / 2);
+    EXPECT_THAT(Call(request), ::testing::AnyOf(Fails(kUnavailable, "still being written"),
+                                                Fails(kFailedPrecondition, "never written")));
+  }
+  EXPECT_THAT(settled(), Fails(kFailedPrecondition, "its end was never written"));
+  copy(bytes.size());
+  EXPECT_THAT(ValuesOf(ResultOf(settled().value())), ::testing::Each(64));
 }
 
 TEST_F(StoreCallsTest, ListsInPagesAndShowsDamagedFiles) {

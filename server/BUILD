@@ -1,11 +1,13 @@
 cc_library(
     name = "server",
     srcs = [
+        "program.cc",
         "server.cc",
         "ticker.h",
         "transport.cc",
     ],
     hdrs = [
+        "program.h",
         "server.h",
         "transport.h",
     ],
@@ -13,6 +15,7 @@ cc_library(
     deps = [
         "//proto:health",
         "//server/access",
+        "//server/inference",
         "//server/rpc",
         "@conda//:grpc_reflection",
     ],

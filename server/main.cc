@@ -1,7 +1,4 @@
-// The gemmserve program: flags, the choice of device, and signals.
-#include <semaphore.h>
-#include <sys/resource.h>
-
+// The gemmserve program: flags, and the choice of device.
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cstdio>
@@ -19,7 +16,7 @@
 #include "server/engine/cuda_engine.h"
 #include "server/rpc/backend.h"
 #include "server/rpc/call_context.h"
-#include "server/server.h"
+#include "server/program.h"
 #include "tensor/text.h"
 
 namespace gemmserve {
@@ -72,43 +69,24 @@ absl::StatusOr<std::unique_ptr<Engine>> MakeEngine(const Flags& flags) {
       absl::StrCat("--device is ", Quote(flags.device), ", not auto, cpu, cuda or cuda:N"));
 }
 
-absl::Status Serve(Flags flags, std::string_view program) {
+absl::Status Serve(const Flags& flags, std::string_view program) {
   if (flags.server.store.empty()) return absl::InvalidArgumentError("--store is needed, since HOME is not set");
   ABSL_RETURN_IF_ERROR(flags.server.Check());
-  // Connections, and files in use, take a descriptor each.
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
-
-  // A handler, since libraries start threads before main, and a signal mask set here would not cover those.
-  static sem_t stop_requests;
-  sem_init(&stop_requests, 0, 0);
-  for (const int stop_signal : {SIGTERM, SIGINT}) std::signal(stop_signal, [](int) { sem_post(&stop_requests); });
-
-  absl::Status failure;
-  flags.server.device_lost = [&failure](const absl::Status& status) {
-    failure = absl::InternalError(absl::StrCat("the device is lost: ", status.message()));
-    sem_post(&stop_requests);
-  };
+  // Nothing is lost by stopping while the device is set up. Process 1 of a container would ignore the signals.
+  for (const int stop_signal : {SIGTERM, SIGINT}) std::signal(stop_signal, [](int) { std::_Exit(0); });
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Engine> engine, MakeEngine(flags));
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Server> server, Server::Start(flags.server, *engine));
-  Say("device %s (%s), store %s", engine->info().device, engine->info().device_name,
-      Quote(flags.server.store.native()));
-  Say("metrics on http://%s/metrics", server->metrics_address());
-  if (!server->health_address().empty()) Say("health on %s", server->health_address());
-  const AccessOptions& access = flags.server.access;
-  if (!access.token_file.empty() && access.tls_cert.empty() && !IsLocalAddress(server->address())) {
-    Say("without --tls-cert, tokens and data cross the network in the clear");
-  }
-  Say("serving on %s", server->address());
-  Say("try: %s --server %s%s bench", ClientCommand(program), server->address(), ClientFlags(access));
-
-  while (sem_wait(&stop_requests) != 0) {
-  }
-  Say("stopping");
-  server.reset();
-  return failure;
+  return ServeUntilStopped(flags.server, *engine, [&](const Server& server) {
+    Say("device %s (%s), store %s", engine->info().device, engine->info().device_name,
+        Quote(flags.server.store.native()));
+    Say("metrics on http://%s/metrics", server.metrics_address());
+    if (!server.health_address().empty()) Say("health on %s", server.health_address());
+    const AccessOptions& access = flags.server.access;
+    if (!access.token_file.empty() && access.tls_cert.empty() && !IsLocalAddress(server.address())) {
+      Say("without --tls-cert, tokens and data cross the network in the clear");
+    }
+    Say("serving on %s", server.address());
+    Say("try: %s --server %s%s bench", ClientCommand(program), server.address(), ClientFlags(access));
+  });
 }
 
 void DefineFlags(CLI::App& app, Flags& flags) {
@@ -118,6 +96,10 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   app.add_option("--health-listen", server.health_listen, "HOST:PORT that answers only gRPC health, without TLS.");
   app.add_option("--device", flags.device, "auto, cuda, cuda:N or cpu. auto takes the CPU only if there is no GPU.");
   app.add_option("--store", server.store, "The directory of safetensors files.");
+  app.add_option_function<int64_t>(
+         "--store-mib", [&server](int64_t mib) { server.store_limit_bytes = mib << 20; },
+         "The most that uploads may grow the store to. The default is what its disk has room for.")
+      ->check(CLI::Range(1, 1 << 30));
   app.add_option("--staging-mib", flags.staging_mib,
                  "Host memory for the requests in progress. A message may have a quarter.")
       ->transform(CLI::Range(64, 1 << 20));

@@ -16,6 +16,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "server/access/guard.h"
+#include "server/inference/service.h"
 #include "server/rpc/call_context.h"
 #include "server/rpc/multiply_unary.h"
 #include "server/rpc/service.h"
@@ -25,6 +26,8 @@
 
 namespace gemmserve {
 namespace {
+
+constexpr absl::Duration kPatrolInterval = absl::Milliseconds(50);
 
 std::string WithPort(std::string_view address, int port) {
   if (address.starts_with("unix")) return std::string(address);
@@ -44,11 +47,12 @@ class RunningServer final : public Server {
       : options_(options),
         guard_(std::move(guard)),
         store_(std::move(store)),
-        backend_(engine, *store_, options.shared_memory,
-                 options.weight_budget_bytes.value_or(engine.info().weight_budget_bytes),
-                 [this](const absl::Status& status) { OnDeviceLost(status); }) {
-    backend_.metrics->Watch("engine_busy_seconds_total", "Time in which the device had at least one batch.",
-                            [this] { return absl::ToDoubleSeconds(backend_.scheduler.busy_time()); });
+        backend_(engine, *store_,
+                 {.shares_memory = options.shared_memory,
+                  .weight_budget_bytes = options.weight_budget_bytes.value_or(engine.info().weight_budget_bytes),
+                  .stall_time = options.stall_time,
+                  .hang_time = options.hang_time.value_or(absl::Minutes(engine.info().is_quick ? 1 : 30)),
+                  .device_lost = [this](const absl::Status& status) { OnDeviceLost(status); }}) {
     backend_.metrics->Watch("access_refusals_total", "Calls refused for their token, or for want of a certificate.",
                             [this] { return guard_->refusals(); });
     backend_.metrics->Watch("tls_certificate_expiry_timestamp_seconds",
@@ -83,11 +87,12 @@ class RunningServer final : public Server {
       builder.AddListeningPort(options_.health_listen, Guard::MakeProbeCredentials(), &health_port);
     }
     LimitTransport({.message_bytes = backend_.max_message_bytes(),
-                    .staging_bytes = std::ssize(backend_.engine.staging()),
+                    .staging_bytes = backend_.staging_bytes,
                     .connection_age = options_.connection_age,
                     .stall_time = options_.stall_time},
                    builder);
     builder.RegisterService(&service_);
+    builder.RegisterService(inference_->service());
     // gRPC's own threads and the lanes need the other cores.
     std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues(
         std::clamp(std::thread::hardware_concurrency() * 3 / 8, 1U, 16U));
@@ -98,12 +103,14 @@ class RunningServer final : public Server {
                        : CannotListen("--health-listen", options_.health_listen);
     }
     address_ = WithPort(options_.listen, port);
+    inference_->set_port(port);
     if (health_port != 0) health_address_ = WithPort(options_.health_listen, health_port);
     grpc_->GetHealthCheckService()->SetServingStatus(v1::GemmService::service_full_name(), true);
-    const std::vector<UnaryCall::Spawn> methods = {MultiplyCalls(service_)};
+    const std::vector<UnaryCall::Spawn> methods = {MultiplyCalls(service_), inference_->InferCalls()};
     for (auto& queue : queues) workers_.emplace_back(backend_, methods, std::move(queue));
 
     // Each has a thread, since a slow disk must not hold up the others.
+    tickers_.emplace_back(kPatrolInterval, [this] { backend_.Patrol(kPatrolInterval); });
     tickers_.emplace_back(kRefreshInterval, [this] {
       store_->Refresh();
       backend_.weights.DropOutdated();
@@ -149,6 +156,7 @@ class RunningServer final : public Server {
   std::atomic<bool> lost_ = false;
   Backend backend_;
   Service service_{backend_};
+  const std::unique_ptr<InferenceService> inference_ = InferenceService::Make(backend_);
   std::unique_ptr<prometheus::Exposer> exposer_;
   std::unique_ptr<grpc::Server> grpc_;
   std::list<UnaryWorker> workers_;
@@ -175,7 +183,7 @@ absl::Status ServerOptions::Check() const {
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options, Engine& engine) {
   ABSL_RETURN_IF_ERROR(options.Check());
   ABSL_ASSIGN_OR_RETURN(std::shared_ptr<Guard> guard, Guard::Make(options.access));
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Store::Open(options.store));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Store::Open(options.store, options.store_limit_bytes));
   auto server = std::make_unique<RunningServer>(options, engine, std::move(guard), std::move(store));
   ABSL_RETURN_IF_ERROR(server->ServeMetrics());
   ABSL_RETURN_IF_ERROR(server->ServeCalls());

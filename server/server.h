@@ -20,6 +20,7 @@ struct ServerOptions {
   std::string metrics_listen = "127.0.0.1:9464";
   std::string health_listen;  // Answers health alone, without TLS. Empty for none.
   std::filesystem::path store;
+  std::optional<int64_t> store_limit_bytes;
   std::optional<int64_t> weight_budget_bytes;  // The default is the engine's.
   AccessOptions access;
   bool allow_unauthenticated = false;
@@ -28,8 +29,8 @@ struct ServerOptions {
   absl::Duration connection_age = absl::Minutes(5);
   // How long a client may leave the server waiting.
   absl::Duration stall_time = absl::Minutes(1);
-  // A batch that takes longer means that the device is lost.
-  absl::Duration hang_time = absl::Minutes(1);
+  // A batch that takes longer means that the device is lost. The default is a minute on a GPU, and 30 on the CPU.
+  std::optional<absl::Duration> hang_time;
   // Told what an operator should know, from any thread.
   std::function<void(std::string_view)> warn = [](std::string_view) {};
   // Called once, from any thread, when the device is lost and health has been turned off. It must not stop the server

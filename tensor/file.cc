@@ -57,7 +57,9 @@ absl::Status File::ReadAt(int64_t offset, std::span<std::byte> bytes) const {
   while (!bytes.empty()) {
     const ssize_t count = TEMP_FAILURE_RETRY(pread(descriptor_, bytes.data(), bytes.size(), offset));
     ABSL_RETURN_IF_ERROR(CheckCall(count, "read the file"));
-    if (count == 0) return absl::FailedPreconditionError(absl::StrCat("the file is truncated at byte ", offset));
+    if (count == 0)
+      return absl::FailedPreconditionError(
+          absl::StrCat("the file is truncated at byte ", offset, "; copy or download it again"));
     bytes = bytes.subspan(count);
     offset += count;
   }

@@ -32,8 +32,9 @@ absl::StatusOr<FileFormat> DetectFormat(const File& file) {
   for (const auto& [magic, explanation] : kForeign) {
     if (start.starts_with(magic)) return absl::FailedPreconditionError(explanation);
   }
-  return absl::FailedPreconditionError(start.size() <= 8 ? "the file is truncated: it is too short for a header"
-                                                         : "it is neither an .npy nor a safetensors file");
+  return absl::FailedPreconditionError(
+      start.size() <= 8 ? "the file is truncated: it is too short for a header; copy or download it again"
+                        : "it is neither an .npy nor a safetensors file");
 }
 
 }  // namespace gemmserve

@@ -16,6 +16,8 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view kMetadataKey = "__metadata__";
+// Each takes up to a hundred bytes once parsed. The longest header of tensors has fewer.
+constexpr int64_t kMostBrackets = 1 << 20;
 
 absl::Status Damaged(const auto&... parts) { return absl::FailedPreconditionError(absl::StrCat(parts...)); }
 
@@ -49,7 +51,8 @@ absl::StatusOr<TensorEntry> ParseEntry(const std::string& name, const Json& desc
   return entry;
 }
 
-absl::Status CheckCoverage(std::span<const TensorEntry> tensors, int64_t begin, int64_t end) {
+// Where the tensors end, if they follow each other from `begin`.
+absl::StatusOr<int64_t> EndOf(std::span<const TensorEntry> tensors, int64_t begin) {
   std::vector<const TensorEntry*> by_offset;
   for (const TensorEntry& tensor : tensors) by_offset.push_back(&tensor);
   std::ranges::sort(by_offset, {}, [](const TensorEntry* tensor) { return std::pair(tensor->offset, tensor->bytes); });
@@ -59,18 +62,31 @@ absl::Status CheckCoverage(std::span<const TensorEntry> tensors, int64_t begin, 
     }
     begin += tensor->bytes;
   }
-  if (begin > end) return Damaged("the file is truncated: it has ", end, " of ", begin, " bytes");
-  if (begin < end) return Damaged("the file has ", end - begin, " bytes after its last tensor");
-  return absl::OkStatus();
+  return begin;
 }
 
 }  // namespace
 
 absl::StatusOr<SafetensorsHeader> SafetensorsHeader::Read(const File& file) {
+  ABSL_ASSIGN_OR_RETURN(const struct stat status, file.Stat());
+  ABSL_ASSIGN_OR_RETURN(SafetensorsHeader header, Parse(file));
+  const int64_t extra = status.st_size - header.file_bytes_;
+  if (extra < 0)
+    return Damaged("the file is truncated: it has ", status.st_size, " of ", header.file_bytes_,
+                   " bytes; copy or download it again");
+  if (extra > 0) return Damaged("the file has ", extra, " bytes after its last tensor");
+  return header;
+}
+
+absl::StatusOr<int64_t> SafetensorsHeader::StatedSize(const File& file) {
+  ABSL_ASSIGN_OR_RETURN(const SafetensorsHeader header, Parse(file));
+  return header.file_bytes_;
+}
+
+absl::StatusOr<SafetensorsHeader> SafetensorsHeader::Parse(const File& file) {
   ABSL_ASSIGN_OR_RETURN(const FileFormat format, DetectFormat(file));
   if (format != FileFormat::kSafetensors)
     return Damaged("it is an .npy file, not safetensors; gemmctl put converts it");
-  ABSL_ASSIGN_OR_RETURN(const struct stat status, file.Stat());
   int64_t length = 0;
   ABSL_RETURN_IF_ERROR(file.ReadAt(0, std::as_writable_bytes(std::span(&length, 1))));
   if (length > kMaxSafetensorsHeaderBytes) {
@@ -78,6 +94,9 @@ absl::StatusOr<SafetensorsHeader> SafetensorsHeader::Read(const File& file) {
   }
   std::string text(length, '\0');
   ABSL_RETURN_IF_ERROR(file.ReadAt(sizeof length, std::as_writable_bytes(std::span(text))));
+  if (std::ranges::count_if(text, [](char c) { return c == '[' || c == '{'; }) > kMostBrackets) {
+    return Damaged("the header has more than ", kMostBrackets, " lists and objects, which is the limit");
+  }
   const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!json.is_object()) return Damaged("the header is not valid JSON");
 
@@ -93,7 +112,7 @@ absl::StatusOr<SafetensorsHeader> SafetensorsHeader::Read(const File& file) {
       }
     }
   }
-  ABSL_RETURN_IF_ERROR(CheckCoverage(header.tensors_, data_offset, status.st_size));
+  ABSL_ASSIGN_OR_RETURN(header.file_bytes_, EndOf(header.tensors_, data_offset));
   return header;
 }
 

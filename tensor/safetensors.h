@@ -33,6 +33,8 @@ class SafetensorsHeader {
  public:
   // FAILED_PRECONDITION, with the cause, unless the tensors cover the rest of the file exactly.
   static absl::StatusOr<SafetensorsHeader> Read(const File& file);
+  // The size that `file` will have when it is whole. Only its header need be there.
+  static absl::StatusOr<int64_t> StatedSize(const File& file);
 
   // In the order of their names.
   const std::vector<TensorEntry>& tensors() const { return tensors_; }
@@ -42,6 +44,10 @@ class SafetensorsHeader {
   absl::StatusOr<const TensorEntry*> Find(std::optional<std::string_view> name) const;
 
  private:
+  // Looks at nothing after the header.
+  static absl::StatusOr<SafetensorsHeader> Parse(const File& file);
+
+  int64_t file_bytes_ = 0;
   std::vector<TensorEntry> tensors_;
   Metadata metadata_;
 };

@@ -30,3 +30,10 @@ cc_library(
     ],
     deps = [":job"],
 )
+
+cc_library(
+    name = "watchdog",
+    srcs = ["watchdog.cc", "watched_engine.cc"],
+    hdrs = ["watchdog.h", "watched_engine.h"],
+    deps = ["//server/engine"],
+)

@@ -69,14 +69,45 @@ void Batcher::Add(Job* job) {
   if (jobs.size() == 1) Schedule(key, jobs);
 }
 
+void Batcher::Expire(Job& job, absl::Time now) {
+  if (job.IsCancelled()) job.status_.Update(absl::CancelledError("the request was cancelled"));
+  if (job.deadline <= now) job.status_.Update(absl::DeadlineExceededError("the deadline passed in the queue"));
+}
+
+bool Batcher::GivesWay(const Job& job, const Job& last, absl::Time now) {
+  if (job.next_row_ > 0 || job.deadline == absl::InfiniteFuture()) return false;
+  const absl::Duration waited = now - job.arrival;
+  return waited > 3 * (job.deadline - now) && waited > 4 * (now - last.arrival);
+}
+
+void Batcher::Sweep(absl::Time now, const absl::Status& failure, std::vector<Ending>& endings) {
+  for (auto turns = std::exchange(turns_, {}); !turns.empty(); turns.pop()) {
+    const Turn& turn = turns.top();
+    waiting_ -= static_cast<int64_t>(std::erase_if(*turn.jobs, [&](Job* job) {
+      Expire(*job, now);
+      job->status_.Update(failure);
+      if (job->status_.ok()) return false;
+      Release(job, endings);
+      return true;
+    }));
+    if (turn.jobs->empty()) {
+      flows_.erase(turn.key);
+    } else {
+      turns_.push(turn);
+    }
+  }
+}
+
 void Batcher::Take(absl::Time now, std::vector<Piece>& batch, std::vector<Ending>& endings) {
   int64_t total_cost = 0;
   bool small_batch = false;
   while (!turns_.empty() && batch.size() < limits_.batch_pieces) {
     const Turn turn = turns_.top();
     Job* job = turn.jobs->front();
-    if (job->IsCancelled()) job->status_.Update(absl::CancelledError("the request was cancelled"));
-    if (job->deadline <= now) job->status_.Update(absl::DeadlineExceededError("the deadline passed in the queue"));
+    Expire(*job, now);
+    if (GivesWay(*job, *turn.jobs->back(), now)) {
+      job->status_.Update(absl::UnavailableError("the server is busy: the request spent most of its time waiting"));
+    }
 
     const Piece piece = NextPiece(job);
     if (job->status_.ok() && piece.rows > 0) {

@@ -3,6 +3,9 @@
 // An idle lane takes what is waiting at once, so a lone request waits for nothing and batches grow with the load. Large
 // jobs are cut into row blocks. Each client's small and large jobs, at each priority, form a queue of their own, and
 // the queues share the engine by self-clocked fair queueing.
+//
+// Under lasting overload every job would reach the head of its queue with no time left, and all work would be wasted.
+// So one that has waited for most of its time gives way to fresh jobs behind it.
 #pragma once
 
 #include <cstdint>
@@ -58,6 +61,9 @@ class Batcher {
   // Fills `batch`, which is empty. Jobs that are cancelled, expired or empty go to `endings` instead.
   void Take(absl::Time now, std::vector<Piece>& batch, std::vector<Ending>& endings);
 
+  // Sends every waiting job that is cancelled or expired to `endings`, and with an error in `failure` the others too.
+  void Sweep(absl::Time now, const absl::Status& failure, std::vector<Ending>& endings);
+
   // Takes back a piece that has run. If that completes its job, the job goes to `endings`.
   static void Return(const Piece& piece, const absl::Status& status, std::vector<Ending>& endings);
 
@@ -71,6 +77,9 @@ class Batcher {
   };
 
   static void Price(Job& job);
+  // Fails the job if nobody waits for it any more.
+  static void Expire(Job& job, absl::Time now);
+  static bool GivesWay(const Job& job, const Job& last, absl::Time now);
   static int64_t Cost(const Job& job, int64_t rows) { return job.piece_cost_ + rows * job.row_cost_; }
   // A pass over very large weights takes about as long for one row as for hundreds, so their batches are larger.
   int64_t BatchCost(const Job& job) const { return limits_.batch_cost + job.pass_cost_; }

@@ -39,6 +39,15 @@ void Scheduler::Submit(std::span<Job* const> jobs) {
   }
 }
 
+void Scheduler::Sweep(const absl::Status& failure) {
+  std::vector<Ending> endings;
+  {
+    const absl::MutexLock lock(mutex_);
+    batcher_.Sweep(absl::Now(), failure, endings);
+  }
+  FinishAll(endings);
+}
+
 int64_t Scheduler::waiting() const {
   const absl::MutexLock lock(mutex_);
   return batcher_.waiting();
@@ -57,7 +66,11 @@ void Scheduler::Run(int lane, std::span<const Piece> batch, std::vector<absl::St
     for (const Piece& piece : batch) Run(lane, {&piece, 1}, statuses);
     return;
   }
-  if (stages.ok()) observer_({batch, *stages, started, absl::Now()});
+  if (stages.ok()) {
+    const BatchReport report{batch, *stages, started, absl::Now()};
+    observer_(report);
+    for (const Piece& piece : batch) piece.job->Ran(report);
+  }
   statuses.insert(statuses.end(), batch.size(), stages.status());
 }
 

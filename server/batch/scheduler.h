@@ -36,6 +36,9 @@ class Scheduler {
   // a small job, though, so such a job that finds the engine idle runs and finishes within this call.
   void Submit(std::span<Job* const> jobs);
 
+  // As Batcher::Sweep, so that the jobs' answers need not wait for a lane. They finish within this call.
+  void Sweep(const absl::Status& failure);
+
   int64_t waiting() const;
   // For how long at least one lane has had a batch.
   absl::Duration busy_time() const;

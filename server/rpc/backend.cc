@@ -1,7 +1,6 @@
 #include "server/rpc/backend.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "proto/errors.h"
@@ -16,16 +15,17 @@ size_t LoaderBytes(Engine& engine) {
 
 }  // namespace
 
-Backend::Backend(Engine& engine, Store& store, bool shares_memory, int64_t weight_budget_bytes,
-                 std::function<void(const absl::Status&)> device_lost)
-    : engine(engine),
+Backend::Backend(Engine& device, Store& store, const BackendOptions& options)
+    : engine(device, watchdog, options.hang_time, options.device_lost),
       store(store),
-      shares_memory(shares_memory),
-      device_lost(std::move(device_lost)),
+      shares_memory(options.shares_memory),
+      stall_time(options.stall_time),
+      device_lost(options.device_lost),
+      staging_bytes(std::ssize(device.staging())),
       metrics(std::make_shared<Metrics>(engine.info(), std::string(kVersion))),
       staging(engine.staging().subspan(LoaderBytes(engine))),
       scheduler(engine, [this](const BatchReport& batch) { metrics->ObserveBatch(batch); }),
-      weights(engine, engine.staging().first(LoaderBytes(engine)), weight_budget_bytes) {
+      weights(engine, engine.staging().first(LoaderBytes(engine)), options.weight_budget_bytes) {
   metrics->Watch("queue_depth", "Admitted requests with rows that no batch has taken.",
                  [this] { return scheduler.waiting(); });
   metrics->Watch("staging_used_bytes", "Staging memory, pinned on a GPU, that requests and replies hold.",
@@ -42,13 +42,24 @@ Backend::Backend(Engine& engine, Store& store, bool shares_memory, int64_t weigh
   metrics->Watch("weight_evictions_total", "Stored tensors that made room for others.",
                  [counts] { return counts->evictions.load(); });
   metrics->Watch("gpu_memory_used_bytes", "GPU memory in use by all processes.",
-                 [this] { return this->engine.MemoryInUse(); });
-  metrics->Watch("gpu_memory_capacity_bytes", "GPU memory.", [this] { return this->engine.info().memory_bytes; });
+                 [this] { return engine.MemoryInUse(); });
+  metrics->Watch("gpu_memory_capacity_bytes", "GPU memory.", [this] { return engine.info().memory_bytes; });
+  metrics->Watch("engine_busy_seconds_total", "Time in which the device had at least one batch.",
+                 [this] { return absl::ToDoubleSeconds(scheduler.busy_time()); });
+  metrics->Watch("stalled_calls_total", "Calls that were cut off since their client stopped reading or sending.",
+                 [this] { return stalled_calls.load(); });
+  metrics->Watch("store_used_bytes", "The files in the store's directory.", [&store] { return store.space().used_bytes(); });
+  metrics->Watch("store_limit_bytes", "What they can grow to.", [&store] { return store.space().limit_bytes(); });
+}
+
+void Backend::Patrol(absl::Duration interval) {
+  watchdog.Advance(interval);
+  scheduler.Sweep(engine.status());
 }
 
 int64_t Backend::max_message_bytes() const {
   // Protobuf stops at 2 GiB.
-  return std::min<int64_t>(std::ssize(engine.staging()) / 4, 1 << 30);
+  return std::min<int64_t>(staging_bytes / 4, 1 << 30);
 }
 
 absl::StatusOr<Lease> Backend::Admit(int64_t bytes, ClientId client) {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "proto/errors.h"
 #include "server/rpc/call_context.h"
+#include "server/rpc/stall_timer.h"
 #include "server/rpc/validate.h"
 #include "tensor/promotion.h"
 #include "tensor/shape.h"
@@ -21,8 +22,9 @@ constexpr int64_t kMostHeldBytes = int64_t{1} << 38;
 }  // namespace
 
 absl::StatusOr<Loan> ReceiveOperand(Backend& backend, const grpc::ServerContext& context, HoldStream& stream) {
+  StallTimer stall(backend, context);
   v1::HoldOperandRequest request;
-  if (!stream.Read(&request) || !request.has_b()) return wire::InvalidField("b", "is missing");
+  if (!stall.Read(stream, request) || !request.has_b()) return wire::InvalidField("b", "is missing");
   ABSL_ASSIGN_OR_RETURN(const ConstStack b, wire::DecodeLayout(request.b(), "b"));
   ABSL_ASSIGN_OR_RETURN(const DType a_type, wire::Decode(request.a_type(), "a_type"));
   ABSL_ASSIGN_OR_RETURN(const bool fast, IsFast(request.precision()));
@@ -39,7 +41,7 @@ absl::StatusOr<Loan> ReceiveOperand(Backend& backend, const grpc::ServerContext&
   auto source = [&](std::span<std::byte> bytes) {
     while (!bytes.empty()) {
       if (unread.empty()) {
-        if (!stream.Read(&request))
+        if (!stall.Read(stream, request))
           return wire::InvalidField("b.data", absl::StrCat("ends before its ", b.span_bytes(), " bytes"));
         unread = request.b().data();
       }
@@ -59,7 +61,7 @@ absl::StatusOr<Loan> ReceiveOperand(Backend& backend, const grpc::ServerContext&
   ABSL_ASSIGN_OR_RETURN(Loan loan, backend.held.Add(std::make_shared<HeldOperand>(b, type, std::move(weights))));
   v1::HoldOperandResponse response;
   response.set_name(*loan);
-  stream.Write(response);
+  stall.Write(stream, response);
   return loan;
 }
 
@@ -69,20 +71,21 @@ absl::StatusOr<Loan> ReceiveRegion(Backend& backend, const grpc::ServerContext& 
   if (!IsLocalAddress(context.peer())) {
     return absl::PermissionDeniedError("shared memory is for clients on loopback or a Unix socket");
   }
+  StallTimer stall(backend, context);
   v1::ShareMemoryRequest request;
-  if (!stream.Read(&request)) return wire::InvalidField("key", "is missing");
+  if (!stall.Read(stream, request)) return wire::InvalidField("key", "is missing");
   ABSL_ASSIGN_OR_RETURN(SharedRegion region, SharedRegion::Open(request.key()));
 
   v1::ShareMemoryResponse response;
   response.set_challenge(RandomToken());
-  if (!stream.Write(response) || !stream.Read(&request) || !region.StartsWith(response.challenge())) {
+  if (!stall.Write(stream, response) || !stall.Read(stream, request) || !region.StartsWith(response.challenge())) {
     return absl::PermissionDeniedError("the shared memory does not start with the challenge");
   }
   ABSL_RETURN_IF_ERROR(region.Attach(backend.engine));
   ABSL_ASSIGN_OR_RETURN(Loan loan, backend.regions.Add(std::make_shared<SharedRegion>(std::move(region))));
   response.Clear();
   response.set_region(*loan);
-  stream.Write(response);
+  stall.Write(stream, response);
   return loan;
 }
 

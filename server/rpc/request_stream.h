@@ -14,6 +14,7 @@
 #include "absl/synchronization/mutex.h"
 #include "server/rpc/backend.h"
 #include "server/rpc/call_context.h"
+#include "server/rpc/stall_timer.h"
 
 namespace gemmserve {
 
@@ -33,7 +34,7 @@ class RequestStream : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byt
         context_(context),
         client_(ClientOf(context)),
         deadline_(DeadlineOf(context)),
-        message_bytes_(message_bytes) {
+        message_bytes_(message_bytes), stall_(backend, context) {
     StartRead(&incoming_);
   }
 
@@ -78,6 +79,7 @@ class RequestStream : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byt
 
   // After a failed write the others fail too, which drains the results.
   void OnWriteDone(bool /*ok*/) final {
+    stall_.Stop();
     outgoing_.Clear();
     Update([&] {
       calls_ -= std::ssize(sending_);
@@ -108,6 +110,7 @@ class RequestStream : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byt
     if (read) StartRead(&incoming_);
     if (write) {
       outgoing_ = Pack(sending_);
+      stall_.Start(outgoing_.Length());
       StartWrite(&outgoing_);
     }
     if (finish) Finish(Conclude(context_, status_));
@@ -118,6 +121,7 @@ class RequestStream : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byt
   const ClientId client_;
   const absl::Time deadline_;
   const int64_t message_bytes_;
+  StallTimer stall_;
   std::atomic<bool> cancelled_ = false;
   grpc::ByteBuffer incoming_;
   grpc::ByteBuffer outgoing_;

@@ -1,24 +1,17 @@
 #include "server/rpc/service.h"
 
 #include "absl/status/status_macros.h"
-#include "server/rpc/call_context.h"
+#include "server/rpc/handle.h"
 #include "server/rpc/lending.h"
 #include "server/rpc/multiply_stream.h"
 #include "server/rpc/store_calls.h"
 
 namespace gemmserve {
 
-grpc::Status Service::Handle(Method method, grpc::ServerContext& context, absl::FunctionRef<absl::Status()> body) {
-  const Gate::Pass pass = backend_.gate.Enter();
-  const absl::Status status = pass ? body() : StoppingError();
-  backend_.Account(method, status);
-  return Conclude(context, status);
-}
-
 template <typename Stream, typename Body>
 grpc::Status Service::Lend(Method method, grpc::ServerContext& context, Stream& stream, Body body) {
   Loan loan;
-  grpc::Status status = Handle(method, context, [&]() -> absl::Status {
+  grpc::Status status = Handle(backend_, method, context, [&]() -> absl::Status {
     ABSL_ASSIGN_OR_RETURN(loan, body(backend_, context, stream));
     return absl::OkStatus();
   });
@@ -41,8 +34,8 @@ grpc::Status Service::ShareMemory(grpc::ServerContext* context, ShareStream* str
 
 grpc::Status Service::Upload(grpc::ServerContext* context, grpc::ServerReader<v1::UploadRequest>* reader,
                              v1::UploadResponse* response) {
-  return Handle(Method::kUpload, *context, [&] {
-    absl::Status status = ReceiveFile(backend_.store, *context, *reader, *response->mutable_file());
+  return Handle(backend_, Method::kUpload, *context, [&] {
+    absl::Status status = ReceiveFile(backend_, *context, *reader, *response->mutable_file());
     backend_.weights.DropOutdated();
     return status;
   });
@@ -50,23 +43,23 @@ grpc::Status Service::Upload(grpc::ServerContext* context, grpc::ServerReader<v1
 
 grpc::Status Service::Download(grpc::ServerContext* context, const v1::DownloadRequest* request,
                                grpc::ServerWriter<v1::DownloadResponse>* writer) {
-  return Handle(Method::kDownload, *context, [&] { return SendFile(backend_.store, request->name(), *writer); });
+  return Handle(backend_, Method::kDownload, *context, [&] { return SendFile(backend_, *context, request->name(), *writer); });
 }
 
 grpc::Status Service::GetFile(grpc::ServerContext* context, const v1::GetFileRequest* request,
                               v1::GetFileResponse* response) {
-  return Handle(Method::kGetFile, *context,
+  return Handle(backend_, Method::kGetFile, *context,
                 [&] { return DescribeFile(backend_.store, request->name(), *response->mutable_file()); });
 }
 
 grpc::Status Service::ListFiles(grpc::ServerContext* context, const v1::ListFilesRequest* request,
                                 v1::ListFilesResponse* response) {
-  return Handle(Method::kListFiles, *context, [&] { return ListPage(backend_.store, *request, *response); });
+  return Handle(backend_, Method::kListFiles, *context, [&] { return ListPage(backend_.store, *request, *response); });
 }
 
 grpc::Status Service::DeleteFile(grpc::ServerContext* context, const v1::DeleteFileRequest* request,
                                  v1::DeleteFileResponse* /*response*/) {
-  return Handle(Method::kDeleteFile, *context, [&] {
+  return Handle(backend_, Method::kDeleteFile, *context, [&] {
     absl::Status status = backend_.store.Delete(request->name());
     backend_.weights.DropOutdated();
     return status;
@@ -75,7 +68,7 @@ grpc::Status Service::DeleteFile(grpc::ServerContext* context, const v1::DeleteF
 
 grpc::Status Service::GetServerInfo(grpc::ServerContext* context, const v1::GetServerInfoRequest* /*request*/,
                                     v1::GetServerInfoResponse* response) {
-  return Handle(Method::kGetServerInfo, *context, [&] {
+  return Handle(backend_, Method::kGetServerInfo, *context, [&] {
     const EngineInfo& engine = backend_.engine.info();
     response->set_version(kVersion);
     response->set_device(engine.device);

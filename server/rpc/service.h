@@ -32,8 +32,6 @@ class Service final : public v1::GemmService::WithRawMethod_Multiply<
                              v1::GetServerInfoResponse* response) override;
 
  private:
-  // Runs `body` inside the gate, and accounts for it.
-  grpc::Status Handle(Method method, grpc::ServerContext& context, absl::FunctionRef<absl::Status()> body);
   // As Handle. If `body` lends something, the call then stays open, outside the gate, until the client ends it.
   template <typename Stream, typename Body>
   grpc::Status Lend(Method method, grpc::ServerContext& context, Stream& stream, Body body);

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "proto/errors.h"
 #include "proto/wire.h"
+#include "server/rpc/stall_timer.h"
 
 namespace gemmserve {
 namespace {
@@ -65,25 +66,28 @@ struct Selection {
 
 }  // namespace
 
-absl::Status ReceiveFile(Store& store, const grpc::ServerContext& context,
+absl::Status ReceiveFile(Backend& backend, const grpc::ServerContext& context,
                          grpc::ServerReader<v1::UploadRequest>& reader, v1::FileInfo& info) {
+  StallTimer stall(backend, context);
   v1::UploadRequest request;
-  if (!reader.Read(&request)) return wire::InvalidField("name", "is missing, since the upload has no valid message");
-  const std::string name = request.name();
-  ABSL_ASSIGN_OR_RETURN(AtomicFile upload, store.Begin(name));
+  if (!stall.Read(reader, request)) return wire::InvalidField("name", "is missing, since the upload has no valid message");
+  ABSL_ASSIGN_OR_RETURN(Store::Upload upload, backend.store.Begin(request.name()));
   do {
     for (const std::string_view chunk : request.data().Chunks()) {
-      ABSL_RETURN_IF_ERROR(AboutFile(name, upload.Append(chunk)));
+      ABSL_RETURN_IF_ERROR(backend.store.Append(upload, chunk));
     }
-  } while (reader.Read(&request));
+  } while (stall.Read(reader, request));
   if (context.IsCancelled()) return absl::CancelledError("the upload was cancelled");
-  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const StoredFile> file, store.Commit(name, std::move(upload)));
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const StoredFile> file, backend.store.Commit(std::move(upload)));
   Describe(*file, file->header.tensors(), info);
   return absl::OkStatus();
 }
 
-absl::Status SendFile(Store& store, std::string_view name, grpc::ServerWriter<v1::DownloadResponse>& writer) {
-  ABSL_ASSIGN_OR_RETURN((const auto [file, tensor]), Selection::Of(store, name));
+absl::Status SendFile(Backend& backend, const grpc::ServerContext& context, std::string_view name, grpc::ServerWriter<v1::DownloadResponse>& writer) {
+  ABSL_ASSIGN_OR_RETURN((const auto [file, tensor]), Selection::Of(backend.store, name));
+  const absl::StatusOr<std::shared_ptr<const File>> opened = file->file.Open();
+  ABSL_RETURN_IF_ERROR(AboutFile(file->name, opened.status()));
+  StallTimer stall(backend, context);
   v1::DownloadResponse response;
   response.mutable_file()->set_name(file->name);
   response.mutable_file()->set_version(file->version);
@@ -94,10 +98,10 @@ absl::Status SendFile(Store& store, std::string_view name, grpc::ServerWriter<v1
     offset = tensor->offset;
     end = offset + tensor->bytes;
   }
-  while (writer.Write(response)) {
-    if (offset == end) return file->CheckUnchanged();
+  while (stall.Write(writer, response)) {
+    if (offset == end) return AboutFile(file->name, file->file.CheckUnchanged(**opened));
     std::string piece(std::min(kMessageBytes, end - offset), '\0');
-    ABSL_RETURN_IF_ERROR(AboutFile(file->name, file->file.ReadAt(offset, std::as_writable_bytes(std::span(piece)))));
+    ABSL_RETURN_IF_ERROR(AboutFile(file->name, (*opened)->ReadAt(offset, std::as_writable_bytes(std::span(piece)))));
     offset += std::ssize(piece);
     response.clear_file();
     response.set_data(absl::Cord(std::move(piece)));

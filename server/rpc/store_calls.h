@@ -5,13 +5,13 @@
 
 #include "absl/status/status.h"
 #include "proto/wire.h"
-#include "server/store/store.h"
+#include "server/rpc/backend.h"
 
 namespace gemmserve {
 
-absl::Status ReceiveFile(Store& store, const grpc::ServerContext& context,
+absl::Status ReceiveFile(Backend& backend, const grpc::ServerContext& context,
                          grpc::ServerReader<v1::UploadRequest>& reader, v1::FileInfo& info);
-absl::Status SendFile(Store& store, std::string_view name, grpc::ServerWriter<v1::DownloadResponse>& writer);
+absl::Status SendFile(Backend& backend, const grpc::ServerContext& context, std::string_view name, grpc::ServerWriter<v1::DownloadResponse>& writer);
 absl::Status DescribeFile(Store& store, std::string_view name, v1::FileInfo& info);
 absl::Status ListPage(const Store& store, const v1::ListFilesRequest& request, v1::ListFilesResponse& response);
 

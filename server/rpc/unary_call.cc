@@ -13,7 +13,7 @@ constexpr int kWaitingCalls = 64;
 
 }  // namespace
 
-UnaryCall::UnaryCall(UnaryWorker& worker, Method method) : Multiplication(worker.backend_, method), worker_(worker) {
+UnaryCall::UnaryCall(UnaryWorker& worker, Method method) : Multiplication(worker.backend_, method), worker_(worker), stall_(worker.backend_, context_) {
   ++worker.calls_;
   context_.AsyncNotifyWhenDone(&done_);
 }
@@ -43,6 +43,7 @@ void UnaryCall::OnArrived(bool ok) {
 
 void UnaryCall::Reply(const absl::Status& status, v1::MultiplyResponse response) {
   const absl::StatusOr<grpc::ByteBuffer> bytes = Encode(status, std::move(response));
+  stall_.Start(bytes.ok() ? bytes->Length() : 0);
   if (bytes.ok()) {
     responder_.Finish(*bytes, grpc::Status::OK, &sent_);
   } else {

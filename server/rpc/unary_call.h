@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "server/rpc/multiplication.h"
+#include "server/rpc/stall_timer.h"
 
 namespace gemmserve {
 
@@ -57,6 +58,7 @@ class UnaryCall : public Multiplication {
   const Spawn* spawn_ = nullptr;
   Gate::Pass pass_;
   grpc::ServerContext context_;
+  StallTimer stall_;
   grpc::ByteBuffer bytes_;
   grpc::ServerAsyncResponseWriter<grpc::ByteBuffer> responder_{&context_};
   Tag arrived_{this, &UnaryCall::OnArrived};

@@ -6,11 +6,13 @@ package(default_visibility = [
 cc_library(
     name = "store",
     srcs = [
-        "store.cc",
+        "space.cc",
+"store.cc",
+"stored_file.cc",
         "unfinished.cc",
         "unfinished.h",
     ],
-    hdrs = ["store.h"],
+    hdrs = ["space.h", "store.h", "stored_file.h"],
     deps = [
         "//tensor:model",
         "@conda//:utf8",

@@ -22,42 +22,20 @@ namespace {
 
 constexpr std::string_view kExtension = ".safetensors";
 constexpr size_t kMaxNameBytes = 200;
+// An upload that has this much has its whole header.
+constexpr int64_t kHeadBytes = 8 + kMaxSafetensorsHeaderBytes;
 
 bool IsValidName(std::string_view name) {
   return !name.empty() && name.size() <= kMaxNameBytes && name[0] != '.' && utf8_range::IsStructurallyValid(name) &&
          std::ranges::none_of(name, [](char c) { return c == '/' || c == '\\' || absl::ascii_iscntrl(c); });
 }
 
-// The same on every machine that mounts the directory. It fits a double, which is what JSON readers make of it.
-int64_t VersionOf(const struct stat& status) {
-  uint64_t hash = 0;
-  for (const uint64_t part : std::array<uint64_t, 4>{status.st_ino, static_cast<uint64_t>(status.st_size),
-                                                     static_cast<uint64_t>(status.st_mtim.tv_sec),
-                                                     static_cast<uint64_t>(status.st_mtim.tv_nsec)}) {
-    hash = (hash ^ part) * 0x9e3779b97f4a7c15;
-    hash ^= hash >> 32;
-  }
-  return static_cast<int64_t>(hash >> 12) + 1;
-}
-
-absl::StatusOr<StoredModel> ModelOf(const SafetensorsHeader& header) {
-  ABSL_ASSIGN_OR_RETURN(std::optional<Model> model, Model::Of(header));
-  if (!model) return absl::FailedPreconditionError("it is not a model, since it lists no layers and is not one matrix");
-  ABSL_ASSIGN_OR_RETURN(const ModelSignature signature, model->Signature(header.tensors()));
-  return StoredModel{*std::move(model), signature};
-}
-
-absl::StatusOr<std::shared_ptr<const StoredFile>> Describe(std::string_view name, absl::StatusOr<File> file) {
-  ABSL_RETURN_IF_ERROR(file.status());
-  ABSL_ASSIGN_OR_RETURN(const struct stat status, file->Stat());
-  ABSL_ASSIGN_OR_RETURN(SafetensorsHeader header, SafetensorsHeader::Read(*file));
-  absl::StatusOr<StoredModel> model = ModelOf(header);
-  return std::make_shared<StoredFile>(std::string(name), VersionOf(status), status.st_size, *std::move(file),
-                                      std::move(header), std::move(model));
-}
-
 absl::Status NotStored(std::string_view name) {
   return absl::NotFoundError(absl::StrCat("no file ", Quote(name), " is stored"));
+}
+
+absl::Status BadUpload(std::string_view name, const absl::Status& status) {
+  return AboutFile(name, absl::InvalidArgumentError(status.message()));
 }
 
 // To a client, PERMISSION_DENIED would mean that its credentials were refused.
@@ -68,24 +46,13 @@ absl::Status AboutChange(std::string_view name, const absl::Status& status) {
 
 }  // namespace
 
-absl::Status AboutFile(std::string_view name, const absl::Status& status) {
-  if (status.ok()) return status;
-  return {status.code(), absl::StrCat("file ", Quote(name), ": ", status.message())};
-}
-
-absl::Status StoredFile::CheckUnchanged() const {
-  ABSL_ASSIGN_OR_RETURN(const struct stat status, file.Stat());
-  if (VersionOf(status) == version) return absl::OkStatus();
-  return AboutFile(name, absl::UnavailableError("it changed while it was being read"));
-}
-
 TensorReference TensorReference::Parse(std::string_view text) {
   const size_t slash = text.find('/');
   if (slash == std::string_view::npos) return {text};
   return {text.substr(0, slash), text.substr(slash + 1)};
 }
 
-absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::filesystem::path& directory) {
+absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::filesystem::path& directory, std::optional<int64_t> limit_bytes) {
   std::error_code error;
   const std::filesystem::path absolute = std::filesystem::absolute(directory, error).lexically_normal();
   std::filesystem::path existing = absolute;
@@ -100,7 +67,7 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::filesystem::path& 
     ABSL_RETURN_IF_ERROR(SyncDirectory(created.parent_path()));
   }
   AtomicFile::RemoveAbandoned(absolute);
-  return std::unique_ptr<Store>(new Store(absolute));
+  return std::unique_ptr<Store>(new Store(absolute, limit_bytes));
 }
 
 absl::StatusOr<std::filesystem::path> Store::PathOf(std::string_view name) const {
@@ -112,9 +79,11 @@ absl::StatusOr<std::filesystem::path> Store::PathOf(std::string_view name) const
 
 absl::StatusOr<std::shared_ptr<const StoredFile>> Store::Read(std::string_view name) const {
   ABSL_ASSIGN_OR_RETURN(const std::filesystem::path path, PathOf(name));
-  absl::StatusOr<std::shared_ptr<const StoredFile>> file = Describe(name, File::Open(path));
+  absl::StatusOr<File> opened = File::Open(path);
+  absl::StatusOr<std::shared_ptr<const StoredFile>> file =
+      opened.ok() ? StoredFile::Of(name, path, *std::move(opened)) : opened.status();
   if (file.ok()) {
-    ABSL_RETURN_IF_ERROR(AboutFile(name, CheckFinished((*file)->file)));
+    ABSL_RETURN_IF_ERROR(AboutFile(name, CheckFinished(**(*file)->file.Open())));
     return file;
   }
   if (absl::IsNotFound(file.status())) return NotStored(name);
@@ -130,9 +99,15 @@ absl::StatusOr<std::shared_ptr<const StoredFile>> Store::Get(std::string_view na
       refreshes = refreshes_;
     }
     ABSL_ASSIGN_OR_RETURN(std::shared_ptr<const StoredFile> file, Read(name));
-    const absl::MutexLock lock(mutex_);
+    absl::ReleasableMutexLock lock(mutex_);
     // An upload that was acknowledged meanwhile must not be hidden by the version before it.
-    if (refreshes == refreshes_ || IsCurrent(*file)) return open_.try_emplace(name, std::move(file)).first->second;
+    if (refreshes != refreshes_ && !IsCurrent(*file)) continue;
+    const auto [entry, added] = open_.try_emplace(name, file);
+    if (!added) return entry->second;
+    const std::shared_ptr<const StoredFile> oldest = std::exchange(recent_[opened_++ % kMostOpenFiles], file).lock();
+    lock.Release();
+    if (oldest) oldest->file.Close();
+    return file;
   }
 }
 
@@ -148,23 +123,51 @@ absl::StatusOr<std::vector<std::string>> Store::Names() const {
   return names;
 }
 
-absl::StatusOr<AtomicFile> Store::Begin(std::string_view name) const {
-  ABSL_ASSIGN_OR_RETURN(const std::filesystem::path path, PathOf(name));
-  absl::StatusOr<AtomicFile> upload = AtomicFile::Create(path);
-  if (!upload.ok()) return AboutChange(name, upload.status());
-  return upload;
+absl::StatusOr<Store::Upload> Store::Begin(std::string_view name) const {
+  ABSL_ASSIGN_OR_RETURN(std::filesystem::path path, PathOf(name));
+  absl::StatusOr<AtomicFile> file = AtomicFile::Create(path);
+  if (!file.ok()) return AboutChange(name, file.status());
+  return Upload{std::string(name), std::move(path), *std::move(file)};
 }
 
-absl::StatusOr<std::shared_ptr<const StoredFile>> Store::Commit(std::string_view name, AtomicFile upload) {
+absl::Status Store::Append(Upload& upload, std::string_view bytes) {
+  auto write = [&](std::string_view part) {
+    upload.received += std::ssize(part);
+    return AboutFile(upload.name, upload.file.Append(part));
+  };
+  if (!upload.claimed && upload.received + std::ssize(bytes) > kHeadBytes) {
+    const std::string_view head = bytes.substr(0, kHeadBytes - upload.received);
+    bytes.remove_prefix(head.size());
+    ABSL_RETURN_IF_ERROR(write(head));
+    const absl::StatusOr<int64_t> size = SafetensorsHeader::StatedSize(upload.file.file());
+    if (!size.ok()) return BadUpload(upload.name, size.status());
+    ABSL_RETURN_IF_ERROR(AboutFile(upload.name, space_.Claim(upload.file.file(), *size, upload.path)));
+    upload.claimed = *size;
+  }
+  if (upload.claimed && upload.received + std::ssize(bytes) > *upload.claimed) {
+    return BadUpload(upload.name, absl::InvalidArgumentError("the file goes on after its last tensor"));
+  }
+  return write(bytes);
+}
+
+absl::StatusOr<std::shared_ptr<const StoredFile>> Store::Commit(Upload upload) {
+  const std::string& name = upload.name;
+  const File& written = upload.file.file();
+  if (upload.received < upload.claimed.value_or(0)) {
+    return BadUpload(name, absl::InvalidArgumentError(absl::StrCat("the file is truncated: it has ", upload.received,
+                                                                   " of ", upload.claimed.value_or(0), " bytes")));
+  }
   // The kernel's own timestamps are too coarse to tell quick replacements apart.
   const timespec now = absl::ToTimespec(absl::Now());
-  futimens(upload.file().descriptor(), std::array{now, now}.data());
-  absl::StatusOr<std::shared_ptr<const StoredFile>> file =
-      Describe(name, File::Adopt(dup(upload.file().descriptor()), "read the upload"));
-  if (!file.ok()) return AboutFile(name, absl::InvalidArgumentError(file.status().message()));
-  if ((*file)->has_broken_model())
-    return AboutFile(name, absl::InvalidArgumentError((*file)->model.status().message()));
-  const absl::Status committed = upload.Commit(AtomicFile::Durability::kOnDisk);
+  futimens(written.descriptor(), std::array{now, now}.data());
+  ABSL_ASSIGN_OR_RETURN(File reader, File::Adopt(dup(written.descriptor()), "read the upload"));
+  absl::StatusOr<std::shared_ptr<const StoredFile>> file = StoredFile::Of(name, upload.path, std::move(reader));
+  if (!file.ok()) return BadUpload(name, file.status());
+  if ((*file)->has_broken_model()) return BadUpload(name, (*file)->model.status());
+  if (!upload.claimed) {
+    ABSL_RETURN_IF_ERROR(AboutFile(name, space_.Claim(written, upload.received, upload.path)));
+  }
+  const absl::Status committed = upload.file.Commit(AtomicFile::Durability::kOnDisk);
   Refresh(name);
   ABSL_RETURN_IF_ERROR(AboutChange(name, committed));
   return file;

@@ -1,7 +1,7 @@
 // The directory of safetensors files. Others may change it too, and it may be read-only.
 #pragma once
 
-#include <atomic>
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -14,32 +14,10 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "tensor/file.h"
-#include "tensor/model.h"
-#include "tensor/safetensors.h"
+#include "server/store/space.h"
+#include "server/store/stored_file.h"
 
 namespace gemmserve {
-
-struct StoredModel : Model {
-  ModelSignature signature;
-};
-
-// One version of a file. It stays readable after the file is replaced or deleted.
-struct StoredFile {
-  std::string name;
-  int64_t version;
-  int64_t size_bytes;
-  File file;
-  SafetensorsHeader header;
-  absl::StatusOr<StoredModel> model;  // Or why the file cannot be run.
-  // Set once the store has another version, or none.
-  mutable std::atomic<bool> outdated = false;
-
-  // Whether the metadata lists layers, and those are wrong.
-  bool has_broken_model() const { return !model.ok() && header.metadata().contains(kModelKey); }
-
-  // UNAVAILABLE if someone has written into this very file since it was opened, so that what was read may be mixed.
-  absl::Status CheckUnchanged() const;
-};
 
 // "NAME" or "NAME/TENSOR".
 struct TensorReference {
@@ -52,8 +30,19 @@ struct TensorReference {
 // Thread-safe. Errors name the file, never the directory. A name that could not be a file's is INVALID_ARGUMENT.
 class Store {
  public:
+  // Descriptors are kept for the versions that Get has read last.
+  static constexpr size_t kMostOpenFiles = 256;
+
+  struct Upload {
+    std::string name;
+    std::filesystem::path path;
+    AtomicFile file;
+    int64_t received = 0;
+    std::optional<int64_t> claimed;
+  };
+
   // Creates the directory if need be, and removes what interrupted uploads left in it.
-  static absl::StatusOr<std::unique_ptr<Store>> Open(const std::filesystem::path& directory);
+  static absl::StatusOr<std::unique_ptr<Store>> Open(const std::filesystem::path& directory, std::optional<int64_t> limit_bytes = {});
 
   // The version that the store last saw. Touches the disk only the first time. UNAVAILABLE while the file is being
   // copied in.
@@ -64,9 +53,11 @@ class Store {
   // Sorted.
   absl::StatusOr<std::vector<std::string>> Names() const;
 
-  // An upload appends to the result of Begin. Commit checks it, and returns once it is on disk and Get returns it.
-  absl::StatusOr<AtomicFile> Begin(std::string_view name) const;
-  absl::StatusOr<std::shared_ptr<const StoredFile>> Commit(std::string_view name, AtomicFile upload);
+  // A large upload is refused by its header if that is bad or if the file will not fit. Commit checks the rest, and
+  // returns once the file is on disk and Get returns it.
+  absl::StatusOr<Upload> Begin(std::string_view name) const;
+  absl::Status Append(Upload& upload, std::string_view bytes);
+  absl::StatusOr<std::shared_ptr<const StoredFile>> Commit(Upload upload);
 
   absl::Status Delete(std::string_view name);
 
@@ -74,18 +65,20 @@ class Store {
   void Refresh(std::string_view name);
   void Refresh();
 
+  const Space& space() const { return space_; }
+
  private:
-  explicit Store(std::filesystem::path directory) : directory_(std::move(directory)) {}
+  Store(std::filesystem::path directory, std::optional<int64_t> limit_bytes) : directory_(std::move(directory)), space_(directory_, limit_bytes) {}
   absl::StatusOr<std::filesystem::path> PathOf(std::string_view name) const;
   bool IsCurrent(const StoredFile& file) const;
 
   const std::filesystem::path directory_;
+  Space space_;
   absl::Mutex mutex_;
   absl::flat_hash_map<std::string, std::shared_ptr<const StoredFile>> open_ ABSL_GUARDED_BY(mutex_);
+  std::array<std::weak_ptr<const StoredFile>, kMostOpenFiles> recent_ ABSL_GUARDED_BY(mutex_);
+  uint64_t opened_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t refreshes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
-
-// `status` with the file's name before its message.
-absl::Status AboutFile(std::string_view name, const absl::Status& status);
 
 }  // namespace gemmserve

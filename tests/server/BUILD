@@ -4,7 +4,8 @@ cc_test(
     deps = [
         "//server/batch:scheduler",
         "//server/batch:staging_pool",
-        "//server/store",
+        "//server/batch:watchdog",
+"//server/store",
         "//tests/support:arrays",
         "//tests/support:process",
     ],

@@ -65,7 +65,7 @@ TEST_F(BatcherTest, WhatWaitsIsTakenTogetherUpToTheLimits) {
   EXPECT_EQ(Take().size(), 50);
   EXPECT_EQ(Take().size(), 20);
   for (int i = 0; i < 20; ++i) Add(10);
-  EXPECT_EQ(Take().size(), 13);
+  EXPECT_EQ(Take().size(), 12);
 }
 
 TEST_F(BatcherTest, ALargeJobIsCutAndEndsWithItsLastReturnedPiece) {
@@ -131,6 +131,47 @@ TEST_F(BatcherTest, CancelledExpiredAndEmptyJobsLaunchNothing) {
   for (const Ending& ending : endings_) codes.push_back(ending.status.code());
   EXPECT_THAT(codes, ::testing::ElementsAre(absl::StatusCode::kCancelled, absl::StatusCode::kDeadlineExceeded,
                                             absl::StatusCode::kOk));
+}
+
+TEST_F(BatcherTest, ASweepEndsJobsAnywhereInAQueue) {
+  const TestJob& first = Add(1);
+  Add(1).cancelled = true;
+  Add(1).deadline = now_;
+  const TestJob& last = Add(1);
+  Add(1, 2).cancelled = true;
+  batcher_.Sweep(now_, absl::OkStatus(), endings_);
+  EXPECT_EQ(endings_.size(), 3);
+  EXPECT_EQ(batcher_.waiting(), 2);
+  EXPECT_THAT(Take(),
+              ::testing::ElementsAre(::testing::Field(&Piece::job, &first), ::testing::Field(&Piece::job, &last)));
+}
+
+TEST_F(BatcherTest, AFailingSweepEndsAJobOnlyWhenNoPieceIsOut) {
+  Add(1000);
+  const std::vector<Piece> batch = Take();
+  batcher_.Sweep(now_, absl::InternalError("hung"), endings_);
+  EXPECT_TRUE(endings_.empty() && Take().empty());
+  Return(batch);
+  ASSERT_EQ(endings_.size(), 1);
+  EXPECT_THAT(endings_[0].status, Fails(absl::StatusCode::kInternal, "hung"));
+}
+
+TEST_F(BatcherTest, AJobThatIsNearlyOutOfTimeGivesWayOnlyToFreshOnes) {
+  auto add = [&](int waited_ms, ClientId client) -> TestJob& {
+    TestJob& job = Add(1, client);
+    job.arrival = now_ - absl::Milliseconds(waited_ms);
+    job.deadline = job.arrival + absl::Milliseconds(100);
+    return job;
+  };
+  const TestJob& stale = add(90, 1);
+  add(70, 1);
+  add(1, 1);
+  add(90, 2);  // A burst, which can still finish.
+  add(89, 2);
+  EXPECT_EQ(Take().size(), 4);
+  ASSERT_EQ(endings_.size(), 1);
+  EXPECT_EQ(endings_[0].job, &stale);
+  EXPECT_THAT(endings_[0].status, Fails(absl::StatusCode::kUnavailable, "busy"));
 }
 
 TEST_F(BatcherTest, AFailedJobStopsButEndsOnlyWhenNoPieceIsOut) {

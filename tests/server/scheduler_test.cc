@@ -43,7 +43,7 @@ class FakeEngine : public Engine {
 struct TestJob : Job {
   explicit TestJob(int64_t rows) {
     a = {{Layout::Of(DType::kF32, rows, 64)}};
-    b = {{Layout::Of(DType::kF32, 64, 64)}};
+    layers = {{{}, {{{Layout::Of(DType::kF32, 64, 64)}}}}};
     d = {{Layout::Of(DType::kF32, rows, 64)}};
   }
   bool IsCancelled() const override { return false; }

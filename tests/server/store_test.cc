@@ -1,5 +1,7 @@
 #include "server/store/store.h"
 
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "tests/support/arrays.h"
 #include "tests/support/process.h"
 
@@ -17,10 +19,9 @@ std::string FileOf(int64_t length) {
 class StoreTest : public ::testing::Test {
  protected:
   absl::StatusOr<std::shared_ptr<const StoredFile>> Put(const std::string& name, const std::string& contents) {
-    absl::StatusOr<AtomicFile> upload = store_->Begin(name);
-    if (!upload.ok()) return upload.status();
-    EXPECT_THAT(upload->Append(contents), IsOk());
-    return store_->Commit(name, *std::move(upload));
+    ABSL_ASSIGN_OR_RETURN(Store::Upload upload, store_->Begin(name));
+    ABSL_RETURN_IF_ERROR(store_->Append(upload, contents));
+    return store_->Commit(std::move(upload));
   }
   int64_t Entries() const { return std::ranges::distance(std::filesystem::directory_iterator(path_)); }
 
@@ -43,7 +44,7 @@ TEST_F(StoreTest, EachUploadIsANewVersionAndOldOnesStayReadable) {
   EXPECT_THAT(store_->Get("é b"), Fails(StatusCode::kNotFound, "é b"));
   EXPECT_THAT(store_->Delete("é b"), Fails(StatusCode::kNotFound, "é b"));
   EXPECT_TRUE(old->outdated);
-  EXPECT_THAT(SafetensorsHeader::Read(old->file), IsOk());
+  EXPECT_THAT(SafetensorsHeader::Read(**old->file.Open()), IsOk());
 }
 
 TEST_F(StoreTest, ABadUploadLeavesTheOldVersionAndNothingElse) {
@@ -51,6 +52,55 @@ TEST_F(StoreTest, ABadUploadLeavesTheOldVersionAndNothingElse) {
   EXPECT_THAT(Put("w", FileOf(9).substr(0, 80)), Fails(StatusCode::kInvalidArgument, "truncated"));
   EXPECT_EQ((*store_->Read("w"))->version, version);
   EXPECT_EQ(Entries(), 1);
+}
+
+TEST_F(StoreTest, ALargeUploadIsJudgedByItsHeader) {
+  const std::string whole = FileOf(5 << 20);
+  EXPECT_THAT(Put("w", whole + "x"), Fails(StatusCode::kInvalidArgument, "goes on after"));
+  EXPECT_THAT(Put("w", whole.substr(0, whole.size() - 1)), Fails(StatusCode::kInvalidArgument, "truncated"));
+  const TensorEntry huge{"w", "F32", {int64_t{1} << 58}, 0, int64_t{1} << 60};
+  for (const auto& [start, words] : {std::pair(EncodeSafetensorsHeader({&huge, 1}), "the store's disk has room for"),
+                                     {"version https://git-lfs.github.com/spec/v1", "Git LFS"}}) {
+    Store::Upload upload = *store_->Begin("w");
+    EXPECT_THAT(store_->Append(upload, start + whole).message(), ::testing::HasSubstr(words));
+  }
+  EXPECT_EQ(Entries(), 0);
+  EXPECT_THAT(Put("w", whole), IsOk());
+  EXPECT_EQ(ReadWholeFile(path_ / "w.safetensors"), whole);
+}
+
+TEST_F(StoreTest, TheLimitCountsUploadsInProgressButNotTheFileThatIsReplaced) {
+  store_ = Store::Open(path_, 30 << 20).value();
+  const std::string large = FileOf(5 << 20);
+  {
+    Store::Upload upload = *store_->Begin("a");
+    ASSERT_THAT(store_->Append(upload, large.substr(0, 17 << 20)), IsOk());
+    EXPECT_EQ(store_->space().used_bytes(), large.size());
+    EXPECT_THAT(Put("b", FileOf(3 << 20)), Fails(StatusCode::kResourceExhausted, "limit is 31457280 (--store-mib)"));
+  }
+  for (int i = 0; i < 2; ++i) EXPECT_THAT(Put("a", large), IsOk());
+  EXPECT_THAT(Put("b", large), Fails(StatusCode::kResourceExhausted, "--store-mib"));
+  EXPECT_THAT(Put("b", FileOf(2 << 20)), IsOk());
+  EXPECT_EQ(store_->space().limit_bytes(), 30 << 20);
+}
+
+TEST_F(StoreTest, ManyFilesInUseTakeFewDescriptorsAndNeverGiveAnotherVersionsBytes) {
+  auto descriptors = [] { return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd")); };
+  const int64_t before = descriptors();
+  std::vector<std::shared_ptr<const StoredFile>> files;
+  for (size_t i = 0; i < 3 * Store::kMostOpenFiles; ++i) {
+    WriteWholeFile(directory_ / "next", FileOf(3));
+    const std::filesystem::path path = path_ / absl::StrCat(i, ".safetensors");
+    std::filesystem::rename(directory_ / "next", path);
+    std::filesystem::last_write_time(path, std::filesystem::last_write_time(path) - std::chrono::hours(1));
+    files.push_back(store_->Get(absl::StrCat(i)).value());
+  }
+  EXPECT_EQ(descriptors() - before, Store::kMostOpenFiles);
+  std::array<std::byte, 8> bytes{};
+  EXPECT_THAT(files[0]->file.ReadAt(0, bytes), IsOk());
+  ASSERT_THAT(Put("0", FileOf(3)), IsOk());
+  ASSERT_THAT(store_->Delete("1"), IsOk());
+  for (const int i : {0, 1}) EXPECT_THAT(files[i]->file.ReadAt(0, bytes), Fails(StatusCode::kUnavailable, "changed"));
 }
 
 TEST_F(StoreTest, NamesNeverLeaveTheDirectory) {
@@ -76,7 +126,7 @@ TEST_F(StoreTest, FollowsWhatOthersDoToTheDirectory) {
 }
 
 TEST_F(StoreTest, OpeningRemovesDeadUploadsAndSparesLiveOnes) {
-  const AtomicFile live = *store_->Begin("w");
+  const Store::Upload live = *store_->Begin("w");
   WriteWholeFile(path_ / ".gemmserve-partial-dead", "x");
   EXPECT_THAT(Store::Open(path_), IsOk());
   EXPECT_FALSE(std::filesystem::exists(path_ / ".gemmserve-partial-dead"));

@@ -73,6 +73,12 @@ def test_carries_more_than_a_message_holds(client):
     assert_same(client.multiply(a[:, :1], b[:, :1], transpose_b=True), a[:, :1] @ b[:, :1].T)
 
 
+def test_a_row_larger_than_a_message_is_explained(sync):
+    row = np.zeros(sync.info().max_message_bytes // 8 + 1)
+    with pytest.raises(gemmserve.LimitError, match=r"one row .* --staging-mib"):
+        sync.multiply([[1.0]], row[None])
+
+
 def test_a_large_b_is_sent_once(sync, server):
     a, b = ints(2000, 300), ints(300, 300)
     before = server.count("HoldOperand"), server.count("Multiply")
@@ -279,7 +285,7 @@ def test_repeated_calls_see_their_own_arguments(client):
         for dtype in (np.float32, np.float64, np.int32):
             a = ints(2, 6, 6, dtype=dtype)
             assert_same(client.multiply(layout(a), "w"), a @ b)
-            assert_same(client.multiply(layout(a), "w", alpha=2, timeout=60), 2 * a @ b)
+            assert_same(client.multiply(layout(a), "w", alpha=2, timeout=1e12), 2 * a @ b)
             assert_same(client.multiply(layout(a), "w", transpose_a=True), a.swapaxes(1, 2) @ b)
             assert_same(client.run("w", layout(a)), a @ b)
             assert_same(client.top_k(layout(a), "w", 2).values, best(a @ b, 2)[0])

@@ -16,6 +16,7 @@ from gemmserve import _wire as wire
 from gemmserve._client import Client, document
 from gemmserve._connection import SERVICE, TIMED_OUT, Channel, Connection, abandoned, expiry_of
 from gemmserve._errors import DeadlineError
+from gemmserve._files import FilePath
 from gemmserve._loans import Held
 from gemmserve._multiplier import Small, stream_messages, stream_results
 from gemmserve._queries import ArrayLike, Query
@@ -120,24 +121,35 @@ def _threaded(
     return method
 
 
-def _constructor(
-    make: Callable[P, Client],
-) -> Callable[Concatenate["AsyncClient", P], None]:
-    def initialize(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> None:
-        self._client = make(*args, **kwargs)
-        self._pool = ThreadPoolExecutor(_THREADS, "gemmserve-async")
-
-    return document(initialize, make)
-
-
 class AsyncClient:
     """Client's arguments and methods, for one event loop. Small products that wait together share messages."""
 
-    _client: Client
-    _pool: ThreadPoolExecutor
-    _sender: _Sender | None = None
-
-    __init__ = _constructor(Client)
+    def __init__(
+        self,
+        address: str = "127.0.0.1:50051",
+        *,
+        token: str | None = None,
+        token_file: FilePath | None = None,
+        tls: bool = False,
+        tls_ca: FilePath | None = None,
+        tls_cert: FilePath | None = None,
+        tls_key: FilePath | None = None,
+        tls_server_name: str | None = None,
+        retry_time: float = 30,
+    ) -> None:
+        self._client = Client(
+            address,
+            token=token,
+            token_file=token_file,
+            tls=tls,
+            tls_ca=tls_ca,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+            tls_server_name=tls_server_name,
+            retry_time=retry_time,
+        )
+        self._pool = ThreadPoolExecutor(_THREADS, "gemmserve-async")
+        self._sender: _Sender | None = None
 
     async def close(self) -> None:
         """Ends the calls in progress, and frees what the server holds for this client."""

@@ -24,13 +24,15 @@ TIMED_OUT = "the timeout has passed (pass a longer timeout=, or none)"
 CONNECTIONS = 4
 # A server that has never answered gets this many tries, in case the first went to a replica that was stopping.
 _FIRST_TRIES = 3
+# In seconds. gRPC takes a far longer one for a time that has passed.
+_LONGEST_TIMEOUT = 1e8
 
 # Set for a thread that works for an asyncio task, and raised if that task is cancelled.
 abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
 def expiry_of(timeout: float | None) -> float:
-    return math.inf if timeout is None else time.monotonic() + timeout
+    return math.inf if timeout is None or timeout > _LONGEST_TIMEOUT else time.monotonic() + timeout
 
 
 class Deadline:

@@ -13,7 +13,7 @@ import grpc
 from gemmserve import _pb as pb
 from gemmserve import _wire as wire
 from gemmserve._connection import CONNECTIONS, SERVICE, Channel, Connection, Deadline
-from gemmserve._errors import Error, NotFoundError, VersionError
+from gemmserve._errors import Error, LimitError, NotFoundError, VersionError
 from gemmserve._loans import Held
 from gemmserve._product import Product, Request
 from gemmserve._queries import Query, Stored
@@ -40,7 +40,7 @@ def stream_messages(requests: Sequence[tuple[bytes, float]]) -> Iterator[tuple[b
     parts: wire.Parts = []
     size = calls = 0
     for index, (request, expiry) in enumerate(requests):
-        timeout = 0 if expiry == math.inf else max(1, int(min(expiry - time.monotonic(), 1e9) * 1e6))
+        timeout = 0 if expiry == math.inf else max(1, int((expiry - time.monotonic()) * 1e6))
         call: wire.Parts = [pb.StreamCall(id=index, timeout_microseconds=timeout).SerializeToString()]
         call += wire.field(pb.StreamCall.REQUEST_FIELD_NUMBER, [request])
         parts += wire.field(pb.MultiplyStreamRequest.CALLS_FIELD_NUMBER, call)
@@ -210,6 +210,13 @@ class Multiplier:
                 if losses == _MOST_LOSSES or not self._recover(error, product, request, held):
                     raise
                 continue
+            except LimitError as error:
+                if error.field in ("d", "request") or "larger than max" in str(error):
+                    raise LimitError(
+                        "one row of a, and one of the result, must fit in a message; cut the product into parts, "
+                        f"or start the server with a larger --staging-mib ({error})"
+                    ) from None
+                raise
             if not deadline.is_abandoned():
                 request.accept(wire.payloads(reply))
             return

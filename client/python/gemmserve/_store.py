@@ -217,8 +217,8 @@ class Store:
         target = Path(path).resolve()
         if target.suffix == ".npy":
             raise InvalidArgumentError("a download is a safetensors file; for an .npy, use numpy.save and client.get")
-        if target.exists() and not target.is_file():
-            raise InvalidArgumentError(f"{os.fspath(path)!r} is not a regular file")
+        if not (target.is_file() if target.exists() else target.parent.is_dir()):
+            raise InvalidArgumentError(f"{os.fspath(path)!r} is not a regular file, or its directory does not exist")
         partial = target.with_name(f".gemmserve-{secrets.token_hex(8)}")
         try:
             with partial.open("xb") as file:

@@ -50,7 +50,7 @@ def _layout(dtype: DType, shape: Shape, by_columns: bool) -> bytes:
 
 def arrange(stack: Array) -> tuple[bytes, Array]:
     """A Matrix without data for an array of 3 dimensions, and the view whose elements, in C's order, are that data."""
-    by_columns = not stack.flags.c_contiguous and abs(stack.strides[1]) < abs(stack.strides[2])
+    by_columns = not stack.flags.c_contiguous and 0 < abs(stack.strides[1]) < abs(stack.strides[2])
     return _layout(stack.dtype, stack.shape, by_columns), stack.swapaxes(1, 2) if by_columns else stack
 
 

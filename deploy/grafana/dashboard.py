@@ -212,6 +212,18 @@ def limits() -> Panels:
             "ops",
             {"loads": rate("weight_loads_total"), "evictions": rate("weight_evictions_total")},
         ),
+        graph(
+            "Store",
+            "Its files, as a share of what --store-mib and the disk let them grow to.",
+            "percentunit",
+            {"{{instance}}": f"{series('store_used_bytes')} / {series('store_limit_bytes')}"},
+        ).span(12),
+        graph(
+            "Stalled clients",
+            "Calls that were cut off since their client stopped reading or sending. Until then they hold memory.",
+            "ops",
+            {"{{instance}}": rate("stalled_calls_total", by="instance")},
+        ).span(12),
     ]
 
 

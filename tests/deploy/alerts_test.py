@@ -27,6 +27,8 @@ HEALTHY = {
     "gemmserve_weight_evictions_total{@}": "0+500x40",
     "gemmserve_gpu_memory_used_bytes{@}": "90x40",
     "gemmserve_gpu_memory_capacity_bytes{@}": "100x40",
+    "gemmserve_store_used_bytes{@}": "85x40",
+    "gemmserve_store_limit_bytes{@}": "100x40",
     "gemmserve_access_refusals_total{@}": "0+5x40",
     EXPIRY: f"{8 * 86400}x40",
 }
@@ -77,6 +79,7 @@ CASES = {
         {"gemmserve_gpu_memory_used_bytes{@}": "98x40"},
         {"GpuMemoryFull": "The GPU memory of a is 98% full."},
     ),
+    "full store": ({"gemmserve_store_used_bytes{@}": "95x40"}, {"StoreFull": "The store is 95% full."}),
     "wrong token": (
         {"gemmserve_access_refusals_total{@}": "0+60x40"},
         {"CredentialsRefused": "a keeps refusing credentials."},
@@ -86,7 +89,11 @@ CASES = {
         {"CertificateExpiring": "The certificate of a expires in 1d 23h 20m 0s."},
     ),
 }
-LABELS = {"Down": {"job": "gemmserve"}, "QueueSlow": {"job": "gemmserve", "instance": "a", "stage": "queue"}}
+LABELS = {
+    "Down": {"job": "gemmserve"},
+    "StoreFull": {"job": "gemmserve"},
+    "QueueSlow": {"job": "gemmserve", "instance": "a", "stage": "queue"},
+}
 
 
 def expectation(rule, summaries):

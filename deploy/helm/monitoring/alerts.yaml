@@ -79,6 +79,15 @@ groups:
           summary: "The GPU memory of {{ $labels.instance }} is {{ $value | humanizePercentage }} full."
           action: Look for other processes with nvidia-smi, or lower --weights-mib.
 
+      # Replicas share the store, so this is one alert for all of them.
+      - alert: GemmserveStoreFull
+        expr: max by (job, namespace) (gemmserve_store_used_bytes{job="gemmserve"} / gemmserve_store_limit_bytes{job="gemmserve"}) > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The store is {{ $value | humanizePercentage }} full."
+          action: Remove weights with gemmctl rm, grow the volume, or raise --store-mib.
+
       - alert: GemmserveCredentialsRefused
         expr: rate(gemmserve_access_refusals_total{job="gemmserve"}[5m]) > 0.1
         for: 10m

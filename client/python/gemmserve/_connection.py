@@ -122,7 +122,8 @@ class Connection:
             # gRPC retries only what fits its buffer, and pays for that on every call.
             "grpc.enable_retries": 0,
             # A host that vanishes sends nothing to end the calls that wait for it.
-            "grpc.keepalive_time_ms": 20_000,
+            "grpc.keepalive_time_ms": 10_000,
+            "grpc.http2.ping_timeout_ms": 20_000,
             "grpc.initial_reconnect_backoff_ms": 100,
             "grpc.max_reconnect_backoff_ms": 1000,
         }

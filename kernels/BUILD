@@ -32,6 +32,7 @@ cc_library(
         "epilogue.cuh",
         "finish.cuh",
         "full_range.cuh",
+        "slabs.cuh",
         "store_fragments.cuh",
     ],
     deps = [

@@ -28,6 +28,7 @@ struct KernelCosts {
 struct Costs {
   KernelCosts wgmma, wgmma_f32, mma, any_layout, any_layout_f32;
   double tma_patch;
+  double slab_patch;
   double column_major_patch;          // In addition.
   double l2_bytes_per_clock;          // Into one SM.
   double crowded_l2_bytes_per_clock;  // Into each, while all load.
@@ -45,6 +46,7 @@ constexpr Costs kCosts = {
     .any_layout = {1400, 950, 480, 80, 710, 1.7, 0.68},
     .any_layout_f32 = {3400, 870, 670, 170, 380, 1.7, 0.93},
     .tma_patch = 170,
+    .slab_patch = 270,
     .column_major_patch = 52,
     .l2_bytes_per_clock = 75,
     .crowded_l2_bytes_per_clock = 41,
@@ -105,8 +107,11 @@ struct Work {
     const double chain = costs.block + costs.fragment * shape.warp_rows * shape.warp_cols / 128;
     const double waiting = kCosts.memory_latency / std::max(1, (tiling.stages - 1) * tiling.blocks_per_stage);
 
-    const double patch = tiling.tma_store ? kCosts.tma_patch * static_cast<double>(SizeOf(problem.d.type)) / 2
-                                          : costs.patch + (problem.d.row_major() ? 0 : kCosts.column_major_patch);
+    const bool slabs =
+        SizeOf(type) == 2 && SizeOf(problem.d.type) == 2 && summation.splits == 1 && shape.warp_cols >= 32;
+    const double stored =
+        (slabs ? kCosts.slab_patch : costs.patch) + (problem.d.row_major() ? 0 : kCosts.column_major_patch);
+    const double patch = tiling.tma_store ? kCosts.tma_patch * static_cast<double>(SizeOf(problem.d.type)) / 2 : stored;
     const double ends =
         costs.tile + (tiling.cluster > 1 ? kCosts.cluster_tile : 0) +
         patch * CeilDiv(std::min(shape.warp_rows, rows), 16) * CeilDiv(std::min(shape.warp_cols, cols), 32);

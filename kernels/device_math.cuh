@@ -41,6 +41,15 @@ __device__ __forceinline__ void WithElementType(DType type, Body body) {
   }
 }
 
+// Moves a pointer to global memory on. The compiler would otherwise work out each address from the first, at twice the
+// cost.
+template <typename T>
+__device__ __forceinline__ void Advance(T*& pointer, int64_t step) {
+  pointer += step;
+  asm("" : "+l"(pointer));
+  __builtin_assume(__isGlobal(pointer));
+}
+
 // Calls `body` with `index`, which is below kEnd, as a constant, so that it can pick registers.
 template <int kEnd, int kBegin = 0, typename Body>
 __device__ __forceinline__ void WithConstant(int index, Body body) {
@@ -77,6 +86,15 @@ __device__ __forceinline__ void LetNextKernelStart() {
 // free, and crowd onto a few SMs.
 __device__ __forceinline__ void LetNextKernelStartIfSmall() {
   if (gridDim.x <= 32) LetNextKernelStart();
+}
+
+// What `tile` has of the `rows` x `cols` that start at (row, col) within it.
+__device__ __forceinline__ Tile PartOf(Tile tile, int row, int col, int rows, int cols) {
+  tile.row += row;
+  tile.col += col;
+  tile.rows = min(tile.rows - row, rows);
+  tile.cols = min(tile.cols - col, cols);
+  return tile;
 }
 
 // As Task::TileAt, for a kernel that may also follow Task::groups, which the kernel before it writes.

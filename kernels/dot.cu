@@ -1,4 +1,4 @@
-// Products whose B is one column, with FP32 multiply-adds.
+// Products whose B is a few columns, with FP32 multiply-adds.
 //
 // Element k of a row goes to chain k % 256, and the chains are added in halves: 128 apart, then 64 apart, and so on.
 // Every variant follows that order, however many threads share a row.
@@ -23,57 +23,90 @@ __device__ __forceinline__ float AddHalves(const float (&sums)[kCount]) {
   }
 }
 
-template <int kRows, int kCapacity>
+template <int kVariant, int kCapacity>
 __global__ void __launch_bounds__(kDotThreads, 2) Dot(const __grid_constant__ Table<Task, kCapacity> table) {
+  constexpr int kRows = kDotTiles[kVariant].rows;
+  constexpr int kCols = kDotTiles[kVariant].cols;
+  constexpr int kLoads = kDotTiles[kVariant].loads;
   constexpr int kTeam = kDotThreads / kRows;  // The threads of a row, which each have kRows chains.
-  __shared__ float partial[kDotThreads];
+  __shared__ float partial[kCols][kDotThreads];
   LetNextKernelStartIfSmall();
   int unit = blockIdx.x;
   const Task& task = table.Find(unit);
-  const Tile tile = task.TileAt(unit, kRows, 1);
+  const Tile tile = task.TileAt(unit, kRows, kCols);
   const int row = task.a.row_major ? threadIdx.x / kTeam : threadIdx.x % kRows;
   const int member = task.a.row_major ? threadIdx.x % kTeam : threadIdx.x / kRows;
   const unsigned begin = tile.first_block * BlockDepth(DType::kF32);
   const unsigned end =
       row < tile.rows ? umin(task.k, begin + static_cast<unsigned>(tile.blocks) * BlockDepth(DType::kF32)) : 0;
-  if (const unsigned ahead = begin + member * kDotLoads; ahead < end) {
+  // Columns that B lacks repeat its last.
+  auto column = [&](int col) {
+    return reinterpret_cast<const float*>(task.packed_b) + int64_t{task.k} * (tile.col + min(col, tile.cols - 1));
+  };
+  if (const unsigned ahead = begin + member * 32; ahead < end) {
     PrefetchA(task, tile.row + row, ahead);
-    PrefetchToL2(task.packed_b + ahead * sizeof(float));
+#pragma unroll
+    for (int col = 0; col < kCols; ++col) PrefetchToL2(column(col) + ahead);
   }
   AwaitPreviousKernel();
   LetNextKernelStart();
 
-  float chains[kRows] = {};
-  for (unsigned k = begin + member; k < end; k += kDotLoads * kTeam) {
-    float a[kDotLoads];
-    float b[kDotLoads];
-    Fetch<kTeam>(reinterpret_cast<const float*>(task.packed_b), 1, k, end, b);
-    FetchA<kTeam>(task, tile.row + row, k, end, a);
+  float chains[kCols][kRows] = {};
+  unsigned k = begin + member;
+  auto add = [&]<int kCount>(std::integral_constant<int, kCount>, int left) {
+    float a[kCount];
+    float b[kCols][kCount];
 #pragma unroll
-    for (int i = 0; i < kDotLoads; ++i) chains[i % kRows] = fmaf(a[i], b[i], chains[i % kRows]);
+    for (int col = 0; col < kCols; ++col) Fetch<kTeam, true>(column(col), 1, k, left, b[col]);
+    if (task.a.row_major) {
+      FetchA<kTeam, true>(task, tile.row + row, k, left, a);
+    } else {
+      FetchA<kTeam>(task, tile.row + row, k, left, a);
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+#pragma unroll
+      for (int col = 0; col < kCols; ++col) chains[col][i % kRows] = fmaf(a[i], b[col][i], chains[col][i % kRows]);
+    }
+  };
+  // Checking a load against the end costs more than the load, so only the last ones are, and few of those if that will
+  // do.
+  constexpr int kFew = 8;
+  for (; k + (kLoads - 1) * kTeam < end; k += kLoads * kTeam)
+    add(std::integral_constant<int, kLoads>(), kLoads * kTeam);
+  if (k + kFew * kTeam < end) {
+    if constexpr (kLoads > kFew) add(std::integral_constant<int, kLoads>(), end - k);
+  } else if (k < end) {
+    add(std::integral_constant<int, kFew>(), end - k);
   }
-  partial[row * kTeam + member] = AddHalves(chains);
+#pragma unroll
+  for (int col = 0; col < kCols; ++col) partial[col][row * kTeam + member] = AddHalves(chains[col]);
   __syncthreads();
 
   constexpr int kLanes = std::min(kTeam, 32);
   if (threadIdx.x >= kRows * kLanes) return;
-  float rest[kTeam / kLanes];
+  float sums[kCols];
 #pragma unroll
-  for (int i = 0; i < kTeam / kLanes; ++i) rest[i] = partial[threadIdx.x + i * kLanes];
-  float sum[1] = {AddHalves(rest)};
+  for (int col = 0; col < kCols; ++col) {
+    float rest[kTeam / kLanes];
 #pragma unroll
-  for (int distance = kLanes / 2; distance > 0; distance /= 2) sum[0] += __shfl_xor_sync(kWholeWarp, sum[0], distance);
+    for (int i = 0; i < kTeam / kLanes; ++i) rest[i] = partial[col][threadIdx.x + i * kLanes];
+    sums[col] = AddHalves(rest);
+#pragma unroll
+    for (int distance = kLanes / 2; distance > 0; distance /= 2)
+      sums[col] += __shfl_xor_sync(kWholeWarp, sums[col], distance);
+  }
   const int done = threadIdx.x / kLanes;
-  StoreRun(task, tile, {done, 0, 0, 0, threadIdx.x % kLanes == 0 && done < tile.rows ? 1 : 0}, sum);
+  StoreRun(task, tile, {done, 0, 0, 1, threadIdx.x % kLanes == 0 && done < tile.rows ? tile.cols : 0}, sums);
 }
 
 }  // namespace
 
 Entry DotEntry(int variant) {
   return []<size_t... kIndex>(int index, std::index_sequence<kIndex...>) {
-    const Entry entries[] = {EntryOf(Dot<kDotRows[kIndex], 1>, Dot<kDotRows[kIndex], kMaxGroup>)...};
+    const Entry entries[] = {EntryOf(Dot<kIndex, 1>, Dot<kIndex, kMaxGroup>)...};
     return entries[index];
-  }(variant, std::make_index_sequence<kDotRows.size()>());
+  }(variant, std::make_index_sequence<kDotTiles.size()>());
 }
 
 }  // namespace gemmserve::kernels

@@ -26,12 +26,12 @@ struct PackTask {
 Entry PackEntry(DType type);
 Entry PackF32WeightsEntry();
 
-// Makes a plain B of `source`, which is K x N.
+// Rounds `source` to `type`, into a row-major f32 matrix.
 struct PlainPackTask {
   Strided<const std::byte> source;
   float* packed;
   int64_t count;
-  int n;
+  int cols;
   DType type;
 };
 Entry PlainPackEntry();  // A thread takes one element.

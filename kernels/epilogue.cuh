@@ -34,44 +34,12 @@ struct Patch {
   }
 };
 
-// The part of `tile` that starts at (row, col) within it and fits a patch.
-__device__ __forceinline__ Tile PatchOf(Tile tile, int row, int col, int rows = kPatchRows) {
-  tile.row += row;
-  tile.col += col;
-  tile.rows = min(tile.rows - row, rows);
-  tile.cols = min(tile.cols - col, kPatchCols);
-  return tile;
-}
-
-// A whole patch of a plain output, for a 16-bit D whose rows are aligned: each lane writes two chunks.
-template <typename T>
-__device__ __forceinline__ void StoreChunks(const Output& out, int lane, const Tile& at, Patch<float> patch) {
-  const float alpha = out.alpha.As<float>();
-#pragma unroll
-  for (int row = lane / 4, half = 0; half < 2; ++half, row += 8) {
-    float sums[8];
-    patch.Get(row, lane % 4 * 8, sums);
-    auto pair = [&](int index) {
-      return PairOf<T>(Finish(sums[2 * index], alpha), Finish(sums[2 * index + 1], alpha));
-    };
-    *reinterpret_cast<uint4*>(out.d.At<T>(at.row + row, at.col + lane % 4 * 8)) = {pair(0), pair(1), pair(2), pair(3)};
-  }
-}
-
 // Writes the elements of `patch` that `at` covers. The whole warp calls it, and may refill the patch afterwards.
 template <typename Sum>
 __device__ __forceinline__ void StorePatch(const Task& task, int lane, const Tile& at, Patch<Sum> patch) {
   constexpr int kPerLane = kPatchRows * kPatchCols / 32;
   const Output& out = task.output;
   __syncwarp();
-  if constexpr (std::is_same_v<Sum, float>) {
-    if (out.whole_chunks && at.rows == kPatchRows && at.cols == kPatchCols) {
-      out.d.type == DType::kF16 ? StoreChunks<__half>(out, lane, at, patch)
-                                : StoreChunks<__nv_bfloat16>(out, lane, at, patch);
-      __syncwarp();
-      return;
-    }
-  }
   Run run;
   Sum values[kPerLane];
   const int row = lane % kPatchRows;

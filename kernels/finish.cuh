@@ -52,15 +52,6 @@ struct Run {
   }
 };
 
-// Element `index` of a run, in one instruction.
-template <typename T>
-__device__ __forceinline__ T& Nth(T* first, unsigned step, unsigned index) {
-  T* element;
-  asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(element) : "r"(step), "r"(index * unsigned{sizeof(T)}), "l"(first));
-  __builtin_assume(__isGlobal(element));
-  return *element;
-}
-
 template <typename Sum, int kCount>
 __device__ __forceinline__ void FinishRun(const Output& out, const Tile& at, const Run& run, Sum (&values)[kCount]) {
   const Sum alpha = out.alpha.As<Sum>();
@@ -71,22 +62,22 @@ __device__ __forceinline__ void FinishRun(const Output& out, const Tile& at, con
   }
   const Sum* bias = reinterpret_cast<const Sum*>(out.bias) + at.col + run.col;
   const int biased = out.bias != nullptr ? run.count : 0;
-  Sum addends[kCount];
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) addends[i] = i < biased ? Nth(bias, run.col_step, i) : 0;
+  Sum addends[kCount] = {};
   if (out.c.data != nullptr) {
     WithElementType<Sum>(out.c.type, [&]<typename T>(T) {
       const T* c = out.c.template At<T>(int64_t{at.row} + run.row, int64_t{at.col} + run.col);
       const unsigned step = run.StepIn(out.c);
       T loaded[kCount];
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) loaded[i] = i < run.count ? Nth(c, step, i) : T();
+      for (int i = 0; i < kCount; ++i, Advance(c, step)) loaded[i] = i < run.count ? *c : T();
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) addends[i] = fma(out.beta.As<Sum>(), static_cast<Sum>(loaded[i]), addends[i]);
+      for (int i = 0; i < kCount; ++i) addends[i] = static_cast<Sum>(loaded[i]);
     });
   }
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) values[i] = Finish(values[i], alpha, addends[i]);
+  for (int i = 0; i < kCount; ++i, Advance(bias, run.col_step)) {
+    values[i] = Finish(values[i], alpha, fma(out.beta.As<Sum>(), addends[i], i < biased ? *bias : 0));
+  }
   ActivateAll<std::is_same_v<Sum, float> ? std::min(kCount, 4) : 1>(out.activation, values);
 }
 
@@ -109,8 +100,9 @@ __device__ __forceinline__ void StoreRun(const Task& task, const Tile& at, const
   WithElementType<Sum>(out.d.type, [&]<typename T>(T) {
     T* d = out.d.template At<T>(row, col + at.shift);
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      if (i < run.count) Nth(d, step, i) = static_cast<T>(values[i]);
+    for (int i = 0; i < kCount; ++i, Advance(d, step)) {
+      const auto rounded = static_cast<T>(values[i]);
+      if (i < run.count) *d = rounded;
     }
   });
 }

@@ -41,7 +41,7 @@ Entry GemmEntry(Family family, Kernel kernel, DType type, int variant) {
 absl::Status LoadKernels(const Device& device) {
   std::vector<Entry> entries = {CopyEntry(), PackF32WeightsEntry(), PlainPackEntry()};
   for (int variant = 0; variant < std::ssize(kShallowTiles); ++variant) entries.push_back(ShallowEntry(variant));
-  for (int variant = 0; variant < std::ssize(kDotRows); ++variant) entries.push_back(DotEntry(variant));
+  for (int variant = 0; variant < std::ssize(kDotTiles); ++variant) entries.push_back(DotEntry(variant));
   for (const DType type : kDTypes) {
     entries.push_back(PackEntry(type));
     for (const auto entry : {ReduceEntry, NormalizeEntry, SelectEntry}) entries.push_back(entry(SumType(type)));
@@ -95,16 +95,15 @@ absl::Status AddTiles(Task task, int tile_rows, int tile_cols, int splits, Launc
 }
 
 Output OutputOf(const Problem& problem) {
-  const bool is_plain = problem.beta == 0 && problem.bias == nullptr && problem.activation == Activation::kNone;
   return {.d = Strided<std::byte>::Of(problem.d),
           .c = Strided<const std::byte>::Of(problem.beta != 0 ? problem.c : ConstView()),
           .bias = problem.bias,
           .alpha = Factor::Of(problem.alpha, problem.type()),
-          .beta = Factor::Of(problem.beta, problem.type()),
+          .beta = Factor::Of(problem.beta != 0 ? problem.beta : 0, problem.type()),
           .activation = problem.activation,
           .takes_maxima = problem.takes_maxima,
-          .is_plain = is_plain,
-          .whole_chunks = is_plain && SizeOf(problem.d.type) == 2 && HasAlignedRows(problem.d)};
+          .is_plain = problem.beta == 0 && problem.bias == nullptr && problem.activation == Activation::kNone,
+          .has_aligned_rows = HasAlignedRows(problem.d)};
 }
 
 absl::Status FillWgmmaParams(const Device& device, const Step& step, WgmmaParams& params) {
@@ -228,10 +227,11 @@ absl::Status PackWeights(const Device& device, std::span<const Packing> packings
   Launcher<PlainPackTask> plain(device, stream, PlainPackEntry(), {.threads = kHelperThreads});
   for (const Packing& packing : packings) {
     if (packing.layout().form() == Form::kTiled) continue;
-    const PlainPackTask task{.source = Strided<const std::byte>::Of(packing.b),
+    const ConstView source = packing.layout().form() == Form::kShallow ? packing.b : packing.b.Transposed();
+    const PlainPackTask task{.source = Strided<const std::byte>::Of(source),
                              .packed = reinterpret_cast<float*>(packing.destination),
-                             .count = packing.b.rows * packing.b.cols,
-                             .n = packing.layout().rows,
+                             .count = source.rows * source.cols,
+                             .cols = static_cast<int>(source.cols),
                              .type = packing.type};
     ABSL_RETURN_IF_ERROR(plain.Add(task, CeilDiv(task.count, kHelperThreads)));
   }

@@ -32,7 +32,7 @@ struct Needs {
     if (layer.normalize || layer.indices != nullptr) sums = product.n();
     if (layer.indices == nullptr) return;
     k = product.d.cols;
-    capacity = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(512, 2 * k)));
+    capacity = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(SelectTask::kThreads, 2 * k)));
     // Past this, reading the groups' weights again costs more than writing the scores and reading them back.
     by_groups = !layer.normalize && Summation::Of(product.b.layout).splits == 1 &&
                 k * std::max<int64_t>(64, product.k() * SizeOf(product.type())) <= product.n();

@@ -219,8 +219,9 @@ __global__ void __launch_bounds__(kHelperThreads)
   AwaitPreviousKernel();
   if (index >= task.count) return;
   float value = 0;
-  WithElementType<float>(task.source.type,
-                         [&]<typename T>(T) { value = *task.source.template At<T>(index / task.n, index % task.n); });
+  WithElementType<float>(task.source.type, [&]<typename T>(T) {
+    value = *task.source.template At<T>(index / task.cols, index % task.cols);
+  });
   WithElementType<float>(task.type, [&]<typename T>(T) { task.packed[index] = static_cast<T>(value); });
 }
 

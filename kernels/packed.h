@@ -12,9 +12,9 @@
 // makes NaN of the sums that depend on them, and those are computed again with FFMA. The planes of such a column of B
 // hold the upper and lower halves of its f32 bits.
 //
-// A B that is only a few elements deep, or one column wide, would waste the tensor cores. Unless it is f64 it is plain
-// instead: a row-major f32 matrix of its values, rounded to its type. So one column of a SumType is always an ordinary
-// array, as a bias must be.
+// A B that is only a few elements deep or wide would waste the tensor cores. Unless it is f64 it is plain instead: an
+// f32 matrix of its values, rounded to its type, row-major if it is shallow and column-major if it is narrow. So one
+// column of a SumType is always an ordinary array, as a bias must be.
 #pragma once
 
 #include <cstdint>
@@ -47,10 +47,10 @@ constexpr int BlockDepth(DType type) { return type == DType::kF64 ? 16 : 64; }
 
 constexpr int SwizzledOffset(int row, int chunk) { return (chunk ^ (row & 7)) * kChunkBytes; }
 
-enum class Form : uint8_t { kTiled, kShallow, kColumn };
+enum class Form : uint8_t { kTiled, kShallow, kNarrow };
 
 // Sums of f32 this short would also show the last bits that two f16 planes lose.
-inline constexpr int kMostShallowDepth = 16;
+inline constexpr int kMostShallowDepth = 32;
 
 struct PackedLayout {
   DType type;
@@ -60,8 +60,10 @@ struct PackedLayout {
   // Of B.
   constexpr Form form() const {
     if (type == DType::kF64) return Form::kTiled;
-    if (depth <= (type == DType::kF32 ? kMostShallowDepth : kMostShallowDepth / 2)) return Form::kShallow;
-    return rows == 1 ? Form::kColumn : Form::kTiled;
+    // A wide 16-bit result leaves faster than the CUDA cores can sum more than 8 products for each element.
+    const int shallow = type == DType::kF32 ? kMostShallowDepth : rows <= 1024 ? 16 : 8;
+    if (depth <= shallow) return Form::kShallow;
+    return rows <= (type == DType::kF32 ? 8 : 1) ? Form::kNarrow : Form::kTiled;
   }
 
   constexpr int blocks() const { return CeilDiv(depth, BlockDepth(type)); }

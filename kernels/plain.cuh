@@ -5,32 +5,24 @@
 
 namespace gemmserve::kernels {
 
-// Elements k, k + kStep and so on of a vector whose elements are `stride` apart, and zeros from `end` on. All loads are
-// in flight together.
-template <int kStep, typename T, int kCount>
-__device__ __forceinline__ void Fetch(const T* vector, unsigned stride, int k, int end, T (&to)[kCount]) {
-  const T* first = vector + uint64_t{stride} * k;
-  const int left = end - k;
-#pragma unroll
-  for (T& value : to) value = T();
+// Elements k, k + kStep and so on of a vector, and zeros from k + left on. All loads are in flight together. The
+// vector's elements are `stride` apart, unless it is kContiguous, which makes every offset a constant.
+template <int kStep, bool kContiguous = false, typename T, int kCount>
+__device__ __forceinline__ void Fetch(const T* vector, int64_t stride, int k, int left, T (&to)[kCount]) {
+  const T* from = vector + (kContiguous ? k : stride * k);
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    if (i % 4 == 0 && i * kStep >= left) break;
-    if (i * kStep < left) to[i] = Nth(first, stride, i * kStep);
+    to[i] = i * kStep < left ? from[kContiguous ? i * kStep : 0] : T();
+    if constexpr (!kContiguous) Advance(from, stride * kStep);
   }
 }
 
-template <int kStep, int kCount>
-__device__ __forceinline__ void FetchB(const Task& task, int col, int k, int end, float (&to)[kCount]) {
-  Fetch<kStep>(reinterpret_cast<const float*>(task.packed_b) + col, task.n, k, end, to);
-}
-
-// Rounds to the type of the product.
-template <int kStep, int kCount>
-__device__ __forceinline__ void FetchA(const Task& task, int row, int k, int end, float (&to)[kCount]) {
+// From a row of A, rounded to the type of the product.
+template <int kStep, bool kContiguous = false, int kCount>
+__device__ __forceinline__ void FetchA(const Task& task, int row, int k, int left, float (&to)[kCount]) {
   WithElementType<float>(task.a.type, [&]<typename T>(T) {
     T loaded[kCount];
-    Fetch<kStep>(task.a.template At<T>(row, 0), task.a.col_stride, k, end, loaded);
+    Fetch<kStep, kContiguous>(task.a.template At<T>(row, 0), task.a.col_stride, k, left, loaded);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) to[i] = loaded[i];
   });

@@ -17,16 +17,15 @@ struct PlainCosts {
   double launch;
   double tile;  // Latencies: of starting one,
   double step;
-  double depth_step;  // and what each element of a shallow K adds to a step.
+  double depth_step;  // and what each element of a shallow K, or column of a dot tile, adds to a step.
   double issue_tile;  // How long a warp keeps its SM from other work.
-  double issue_step;
   double issue_depth_step;
   double sector;
   double resident;  // Tiles that an SM works on at once.
 };
 
-constexpr PlainCosts kShallowCosts = {1500, 900, 25, 3, 60, 2, 0.35, 1.5, 8};
-constexpr PlainCosts kDotCosts = {1500, 1200, 30, 0, 50, 2, 0, 0.5, 2};
+constexpr PlainCosts kShallowCosts = {1800, 31, 31, 2.4, 110, 0.64, 1.7, 5.5};
+constexpr PlainCosts kDotCosts = {1200, 1300, 0, 35, 0, 5.4, 0.81, 1.1};
 
 // That one instruction of a warp touches, if its lanes are `stride` bytes apart.
 double Sectors(double lanes, int64_t stride) {
@@ -36,7 +35,7 @@ double Sectors(double lanes, int64_t stride) {
 struct TileWork {
   double warps;
   double steps;
-  double depth = 0;
+  double depth;
   double sectors;  // For each step of a warp.
 };
 
@@ -57,7 +56,8 @@ TileWork DotWork(const Tiling& tiling, const Problem& problem) {
   const int team = kDotThreads / tiling.rows;
   const int along = std::min(a.row_major() ? team : tiling.rows, 32);  // Lanes on neighbouring elements.
   return {.warps = kDotThreads / 32.0,
-          .steps = 1.0 * RoundUp(CeilDiv(depth, team), 4),
+          .steps = 1.0 * RoundUp(CeilDiv(depth, team), 8),
+          .depth = 1.0 * tiling.cols,
           .sectors = Sectors(32.0 / along, std::max(a.line_stride(), int64_t{along}) * SizeOf(a.type)) *
                      Sectors(along, SizeOf(a.type))};
 }
@@ -77,7 +77,7 @@ double EstimatePlainClocks(const Device& device, const Tiling& tiling, std::span
                          std::max(Summation::Of(problem.b.layout).splits, 1);
     tiles += count;
     latency += count * (costs.tile + work.steps * (costs.step + costs.depth_step * work.depth));
-    const double issue = costs.issue_step + costs.issue_depth_step * work.depth;
+    const double issue = costs.issue_depth_step * work.depth;
     busy += count * (costs.issue_tile * tiling.threads / 32 +
                      work.warps * work.steps * Overlapped(issue, costs.sector * work.sectors));
     bytes += static_cast<double>(problem.a.dense_bytes() + problem.d.dense_bytes());

@@ -13,7 +13,8 @@ __global__ void __launch_bounds__(kHelperThreads, 1) Reduce(const __grid_constan
   const Task& task = table.Find(unit);
   const int warp = threadIdx.x / 32;
   const int lane = threadIdx.x % 32;
-  const Tile at = PatchOf(task.TileAt(unit, kReduceTileRows, kPatchCols), warp * kReduceWarpRows, 0, kReduceWarpRows);
+  const Tile at =
+      PartOf(task.TileAt(unit, kReduceTileRows, kPatchCols), warp * kReduceWarpRows, 0, kReduceWarpRows, kPatchCols);
   AwaitPreviousKernel();
   LetNextKernelStart();
   if (at.rows <= 0) return;

@@ -67,7 +67,17 @@ __global__ void __launch_bounds__(SelectTask::kThreads, 2)
   AwaitPreviousKernel();
   LetNextKernelStart();
 
+  // A first threshold, from the best of a few scores of each thread, saves the sorts that would otherwise find one.
   Rank threshold = 0;
+  if (task.groups == nullptr && task.k <= kThreads / 2 && task.count >= kAtOnce * kThreads) {
+    Sum best = scores[threadIdx.x];
+#pragma unroll
+    for (int i = 1; i < kAtOnce; ++i) best = fmax(best, scores[threadIdx.x + i * kThreads]);
+    ranks[threadIdx.x] = Ranking<Sum>::Of(best, ~0U);
+    Sort(ranks, kThreads);
+    threshold = ranks[task.k - 1];
+    __syncthreads();
+  }
   // Whether the score is dealt with, which it is not if the buffer is full.
   auto offer = [&](unsigned position) {
     unsigned col = position;

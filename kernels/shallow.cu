@@ -11,16 +11,14 @@
 namespace gemmserve::kernels {
 namespace {
 
-template <int kVariant, int kCapacity>
-__global__ void __launch_bounds__(kShallowLanes, 4) Shallow(const __grid_constant__ Table<Task, kCapacity> table) {
+// K is at most kDepth.
+template <int kVariant, int kDepth>
+__device__ __forceinline__ void MultiplyTile(const Task& task, const Tile& tile,
+                                             float (*staged)[kShallowTiles[kVariant].run]) {
   constexpr ShallowTile kTile = kShallowTiles[kVariant];
   constexpr int kAtOnce = std::min(kTile.run, kGroupCols);
   constexpr int kStagingStep = kShallowLanes / kTile.run;
-  __shared__ alignas(16) float staged[kMostShallowDepth][kTile.run];
-  LetNextKernelStartIfSmall();
-  int unit = blockIdx.x;
-  const Task& task = table.Find(unit);
-  const Tile tile = TileOf<kTile.gathers()>(task, unit, kTile.rows(), kTile.cols());
+  constexpr int kStagingLoads = CeilDiv(kDepth, kStagingStep);
   const int lane = threadIdx.x;
   const int length = kTile.lanes_down ? tile.cols : tile.rows;
   const int own_depth = lane < (kTile.lanes_down ? tile.rows : tile.cols) ? task.k : 0;
@@ -28,13 +26,14 @@ __global__ void __launch_bounds__(kShallowLanes, 4) Shallow(const __grid_constan
   const int first = threadIdx.x / kTile.run;
   const int shared_depth = place < length ? task.k : 0;
 
-  float own[kMostShallowDepth];
-  float shared[CeilDiv(kMostShallowDepth, kStagingStep)];
+  const float* b = reinterpret_cast<const float*>(task.packed_b) + tile.col;
+  float own[kDepth];
+  float shared[kStagingLoads];
   if constexpr (kTile.lanes_down) {
-    FetchB<kStagingStep>(task, tile.col + place, first, shared_depth, shared);
+    Fetch<kStagingStep>(b + place, task.n, first, shared_depth - first, shared);
     if (own_depth > 0) PrefetchA(task, tile.row + lane, lane % own_depth);
   } else {
-    FetchB<1>(task, tile.col + lane, 0, own_depth, own);
+    Fetch<1>(b + lane, task.n, 0, own_depth, own);
     if (first < shared_depth) PrefetchA(task, tile.row + place, first);
   }
   AwaitPreviousKernel();
@@ -42,12 +41,10 @@ __global__ void __launch_bounds__(kShallowLanes, 4) Shallow(const __grid_constan
   if constexpr (kTile.lanes_down) {
     FetchA<1>(task, tile.row + lane, 0, own_depth, own);
   } else {
-    FetchA<kStagingStep>(task, tile.row + place, first, shared_depth, shared);
+    FetchA<kStagingStep>(task, tile.row + place, first, shared_depth - first, shared);
   }
 #pragma unroll
-  for (int i = 0; i < CeilDiv(kMostShallowDepth, kStagingStep); ++i) {
-    if (first < kMostShallowDepth) staged[first + i * kStagingStep][place] = shared[i];
-  }
+  for (int i = 0; i < kStagingLoads; ++i) staged[first + i * kStagingStep][place] = shared[i];
   __syncthreads();
   if (own_depth == 0) return;
 
@@ -55,7 +52,7 @@ __global__ void __launch_bounds__(kShallowLanes, 4) Shallow(const __grid_constan
   for (int start = 0; start < length; start += kAtOnce) {
     float sums[kAtOnce] = {};
 #pragma unroll
-    for (int k = 0; k < kMostShallowDepth; ++k) {
+    for (int k = 0; k < kDepth; ++k) {
       if (k >= task.k) break;
 #pragma unroll
       for (int i = 0; i < kAtOnce; i += 4) {
@@ -68,6 +65,22 @@ __global__ void __launch_bounds__(kShallowLanes, 4) Shallow(const __grid_constan
     }
     StoreRun(task, tile,
              kTile.lanes_down ? Run{lane, start, 0, 1, length - start} : Run{start, lane, 1, 0, length - start}, sums);
+  }
+}
+
+template <int kVariant, int kCapacity>
+__global__ void __launch_bounds__(kShallowLanes, 4) Shallow(const __grid_constant__ Table<Task, kCapacity> table) {
+  constexpr ShallowTile kTile = kShallowTiles[kVariant];
+  __shared__ alignas(16) float staged[kMostShallowDepth][kTile.run];
+  LetNextKernelStartIfSmall();
+  int unit = blockIdx.x;
+  const Task& task = table.Find(unit);
+  const Tile tile = TileOf<kTile.gathers()>(task, unit, kTile.rows(), kTile.cols());
+  // These products take little more than a launch, so even loads that are skipped would show.
+  if (task.k <= kMostShallowDepth / 4) {
+    MultiplyTile<kVariant, kMostShallowDepth / 4>(task, tile, staged);
+  } else {
+    MultiplyTile<kVariant, kMostShallowDepth>(task, tile, staged);
   }
 }
 

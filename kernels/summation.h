@@ -20,7 +20,7 @@ struct Summation {
       const int blocks_per_split = CeilDiv(b.blocks(), parts);
       return Summation{CeilDiv(b.blocks(), blocks_per_split), blocks_per_split};
     };
-    if (b.form() == Form::kColumn) return in_parts(std::clamp(b.depth / 8192, 1, 256));
+    if (b.form() == Form::kNarrow) return in_parts(std::clamp(b.depth / 8192, 1, 256));
     // A narrow B has too few tiles to fill the GPU. Every M pays for the traffic in partial sums, so a part is long
     // enough to keep that well below the rest of the work, of which f32 has much more. A K that is split is long enough
     // to repay the second launch.

@@ -90,8 +90,8 @@ struct Output {
   Factor beta;
   Activation activation;
   bool takes_maxima;
-  bool is_plain;      // There is no C, bias or activation.
-  bool whole_chunks;  // It is plain, and D is 16-bit with aligned rows.
+  bool is_plain;  // There is no C, bias or activation.
+  bool has_aligned_rows;
 };
 
 // A thread block's share of a product.

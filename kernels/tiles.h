@@ -96,9 +96,13 @@ struct ShallowTile {
 inline constexpr std::array kShallowTiles = {ShallowTile{false, 4}, ShallowTile{false, 16}, ShallowTile{false, 64},
                                              ShallowTile{true, 4},  ShallowTile{true, 16},  ShallowTile{true, 64}};
 
-// A thread block of the dot kernel has so many rows.
-inline constexpr std::array kDotRows = {1, 8, 32};
 inline constexpr int kDotThreads = 256;
-inline constexpr int kDotLoads = 32;  // Of A, that a thread has in flight.
+struct DotTile {
+  int rows;
+  int cols;
+  int loads;  // Elements of A that a thread has in flight.
+};
+inline constexpr std::array kDotTiles = {DotTile{1, 1, 32}, DotTile{8, 1, 32}, DotTile{32, 1, 32}, DotTile{1, 4, 16},
+                                         DotTile{8, 4, 8}};
 
 }  // namespace gemmserve::kernels

@@ -110,8 +110,8 @@ void AddShallow(const Problem& first, std::vector<Tiling>& tilings) {
 }
 
 void AddDot(std::vector<Tiling>& tilings) {
-  for (int variant = 0; variant < std::ssize(kDotRows); ++variant) {
-    tilings.push_back({Kernel::kDot, variant, kDotRows[variant], 1, kDotThreads});
+  for (int variant = 0; variant < std::ssize(kDotTiles); ++variant) {
+    tilings.push_back({Kernel::kDot, variant, kDotTiles[variant].rows, kDotTiles[variant].cols, kDotThreads});
   }
 }
 

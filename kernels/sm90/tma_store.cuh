@@ -23,7 +23,7 @@ class TmaStore {
     if (row >= tile.rows) return;
     row_ = tile.row + row;
     col_ = tile.col;
-    const float alpha = output_.alpha.As<float>();
+    const float alpha = output_.alpha.f32;
     WithElementType<float>(output_.d.type, [&]<typename T>(T) {
       constexpr int kBoxCols = kBlockBytes / sizeof(T);
       constexpr int kBoxes = kCols / kBoxCols;
@@ -52,9 +52,10 @@ class TmaStore {
     const auto* first = reinterpret_cast<const float*>(output_.bias) + tile.col + 2 * lane;
     const int left = output_.bias != nullptr ? tile.cols - 2 * lane : 0;
     Bias bias;
+    // Adding 0 is what an absent C does, and turns -0 into 0.
 #pragma unroll
     for (int i = 0; i < kCols / 64; ++i)
-      bias.pairs[i] = 64 * i < left ? float2{first[64 * i], first[64 * i + 1]} : float2{};
+      bias.pairs[i] = 64 * i < left ? float2{first[64 * i] + 0, first[64 * i + 1] + 0} : float2{};
     return bias;
   }
 
@@ -64,7 +65,7 @@ class TmaStore {
     if (row >= tile.rows) return;
     row_ = tile.row + row;
     col_ = tile.col;
-    const float alpha = output_.alpha.As<float>();
+    const float alpha = output_.alpha.f32;
     const int quad_lane = FreshLane() % 4;
 #pragma unroll 1
     for (int index = 0; index * 64 < tile.cols; ++index) {

@@ -25,7 +25,7 @@ class TilingsTest : public KernelTest {
     }
     if (type == DType::kF64) return all;
     for (int i = 0; i < std::ssize(kernels::kShallowTiles); ++i) all.emplace(Kernel::kShallow, i);
-    for (int i = 0; i < std::ssize(kernels::kDotRows); ++i) all.emplace(Kernel::kDot, i);
+    for (int i = 0; i < std::ssize(kernels::kDotTiles); ++i) all.emplace(Kernel::kDot, i);
     return all;
   }
 
@@ -44,7 +44,8 @@ TEST_P(TilingsTest, EveryKernelAlone) {
     RunGroup({{.type = type, .m = 131, .n = 276, .k = 200, .output = DType::kF32, .alpha = -0.5}}, ran);
     RunGroup({{type, 1, 300, 333}}, ran);
     RunGroup({{type, 70, 45, 13}}, ran);
-    RunGroup({{type, 200, 145, 8}}, ran);
+    RunGroup({{type, 200, 145, 29}}, ran);
+    RunGroup({{type, 50, 7, 700}}, ran);
     RunGroup({{.type = type, .m = 45, .n = 1, .k = 20001, .output = SumType(type), .a = kOddColumns}}, ran);
     EXPECT_EQ(ran, Compiled(type)) << Name(type);
   }

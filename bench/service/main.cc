@@ -33,6 +33,10 @@ class Table {
         Kind::kGemmserve, ours,
         absl::StrFormat("%.1fx plain, %.0f%% of echo, %.2f of plain's p99 at 256", ours.per_second / plain.per_second,
                         100 * ours.per_second / echo.per_second, ours.p99 / crowded.p99));
+    const Measurement inference = scene.Run(Kind::kGemmserve, 256, Transport::kInference);
+    scene.Print(
+        Kind::kGemmserve, inference,
+        absl::StrFormat("inference protocol: %.0f%% of the native call", 100 * inference.per_second / ours.per_second));
   }
 
   void LoneCalls() {

@@ -104,9 +104,12 @@ void AddBenchCommand(CLI::App& app, Action& action) {
       ->check(CLI::NonNegativeNumber);
   command.add_option("--seconds", arguments->seconds, "How long to measure.")->check(CLI::Range(0.01, 86400.0));
   AddChoice(command, "--transport", arguments->load.sender.transport,
-            std::map<std::string, Transport>{
-                {"unary", Transport::kUnary}, {"client", Transport::kClient}, {"shared", Transport::kShared}},
-            "One call each; the client library's streams and row blocks; or that with shared memory.")
+            std::map<std::string, Transport>{{"unary", Transport::kUnary},
+                                             {"client", Transport::kClient},
+                                             {"shared", Transport::kShared},
+                                             {"inference", Transport::kInference}},
+            "One call each; the client library's streams and row blocks; that with shared memory; or one call each in "
+            "the Open Inference Protocol.")
       ->default_str("unary");
   command.add_flag("--json", arguments->json, "Print one JSON object.");
   command.callback(

@@ -7,5 +7,8 @@ cc_library(
         "//client/cli:__pkg__",
         "//tests:__subpackages__",
     ],
-    deps = ["//client/cpp:client"],
+    deps = [
+        "//client/cpp:client",
+        "//proto:inference",
+    ],
 )

@@ -13,6 +13,7 @@
 #include "absl/time/clock.h"
 #include "client/cpp/client.h"
 #include "client/cpp/connection.h"
+#include "client/load/protocol.h"
 #include "proto/errors.h"
 
 namespace gemmserve {
@@ -28,21 +29,15 @@ class UnarySender final : public Sender {
  public:
   UnarySender(const std::string& address, Credentials credentials, const Workload& workload,
               const SenderOptions& options, Answered answered)
-      : connection_(address, {.connections = options.connections}, std::move(credentials)),
+      : protocol_(options.transport == Transport::kInference ? Protocol::Inference() : Protocol::Native()),
+        connection_(address, {.connections = options.connections}, std::move(credentials)),
         workload_(workload),
         check_(options.check),
         answered_(std::move(answered)),
         calls_(options.slots) {
     for (int weight = 0; weight < workload.spec().weights; ++weight) {
       for (int variant = 0; variant < Workload::kVariants; ++variant) {
-        const Array a = workload.a(variant);
-        v1::MultiplyRequest request;
-        wire::EncodeLayout({a.stack().first}, Order::kRowMajor, *request.mutable_a());
-        request.mutable_a()->set_data(wire::Alias(a.data, a.bytes()));
-        request.add_layers()->mutable_b()->set_stored(workload.name(weight));
-        request.set_output_type(wire::Encode(workload.spec().output));
-        request.set_top_k(workload.spec().top_k);
-        requests_.push_back(wire::Serialize(request));
+        requests_.push_back(protocol_.encode(workload, weight, variant));
       }
     }
     for (size_t i = 0; std::cmp_less(i, options.connections); ++i) stubs_.emplace_back(connection_.channel({i}));
@@ -58,8 +53,9 @@ class UnarySender final : public Sender {
     Call& call = *(calls_[slot] = std::make_unique<Call>(slot, weight, variant));
     const size_t channel = slot % stubs_.size();
     connection_.Authorize(call.context);
-    call.reader = stubs_[channel].PrepareUnaryCall(
-        &call.context, method_, requests_[weight * Workload::kVariants + variant], &queues_[channel % queues_.size()]);
+    call.reader = stubs_[channel].PrepareUnaryCall(&call.context, protocol_.method,
+                                                   requests_[weight * Workload::kVariants + variant],
+                                                   &queues_[channel % queues_.size()]);
     call.reader->StartCall();
     call.reader->Finish(&call.response, &call.status, &call);
   }
@@ -81,14 +77,13 @@ class UnarySender final : public Sender {
       Call& call = *static_cast<Call*>(tag);
       answered_(call.slot, [&]() -> absl::Status {
         if (!call.status.ok() || !check_) return wire::FromGrpc(call.status);
-        v1::MultiplyResponse response;
-        ABSL_RETURN_IF_ERROR(wire::Parse(call.response, response));
-        return Judge(workload_, call.weight, call.variant, response.d().data(), response.indices());
+        ABSL_ASSIGN_OR_RETURN(const Protocol::Reply reply, protocol_.decode(call.response));
+        return Judge(workload_, call.weight, call.variant, reply.values, reply.indices);
       });
     }
   }
 
-  const std::string method_ = "/gemmserve.v1.GemmService/Multiply";
+  const Protocol protocol_;
   const Connection connection_;
   const Workload& workload_;
   const bool check_;
@@ -144,7 +139,7 @@ class ClientSender final : public Sender {
     }
     client_->MultiplyAsync(borrowed(operands_[variant]), workload_.name(weight), std::move(options),
                            [this, ticket](absl::StatusOr<Array> d) {
-                             Report(ticket, d.ok() ? absl::StatusOr<Result>(Result{*std::move(d)}) : d.status());
+                             Report(ticket, d.ok() ? absl::StatusOr<Result>(Result{std::move(*d)}) : d.status());
                            });
   }
 
@@ -174,7 +169,7 @@ class ClientSender final : public Sender {
 
 absl::StatusOr<std::unique_ptr<Sender>> Sender::Make(const std::string& address, const Workload& workload,
                                                      const SenderOptions& options, Answered answered) {
-  if (options.transport == Transport::kUnary) {
+  if (options.transport == Transport::kUnary || options.transport == Transport::kInference) {
     ABSL_ASSIGN_OR_RETURN(Credentials credentials, Credentials::Load(options.security));
     return std::make_unique<UnarySender>(address, std::move(credentials), workload, options, std::move(answered));
   }

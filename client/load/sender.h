@@ -13,9 +13,10 @@
 namespace gemmserve {
 
 enum class Transport : uint8_t {
-  kUnary,   // Prepared messages, one for each call: the least that a client can cost.
-  kClient,  // Client::MultiplyAsync: streams for small requests, and row blocks for large ones.
-  kShared,  // The same, with A and the result in shared memory.
+  kUnary,      // Prepared messages, one for each call: the least that a client can cost.
+  kClient,     // Client::MultiplyAsync: streams for small requests, and row blocks for large ones.
+  kShared,     // The same, with A and the result in shared memory.
+  kInference,  // As kUnary, in the Open Inference Protocol.
 };
 
 struct SenderOptions {

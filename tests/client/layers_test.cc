@@ -52,7 +52,7 @@ class ClientLayersTest : public OnEachEngine {
 
   Operand SentOrStored(const Array& array) {
     if (random_() % 2 == 0) return array;
-    const std::string name = absl::StrCat("tensor", stored_++);
+    std::string name = absl::StrCat("tensor", stored_++);
     EXPECT_THAT(client_->Put(name, array), IsOk());
     return name;
   }
@@ -147,8 +147,8 @@ TEST_P(ClientLayersTest, ChainsAndModelsAgreeWithTheOracleHoweverTheyTravel) {
     };
     // Shared arrays may not outlive their client, which the callbacks' copies could.
     if (!allocate) {
-      await([&](auto done) { client->RunAsync("model", a, run, done); });
-      if (k != 0) await([&](auto done) { client->TopKAsync(a, first.b, k, options, done); });
+      await([&](const auto& done) { client->RunAsync("model", a, run, done); });
+      if (k != 0) await([&](const auto& done) { client->TopKAsync(a, first.b, k, options, done); });
     }
     for (const absl::StatusOr<Result>& result : results) {
       ASSERT_THAT(result, IsOk());
@@ -197,7 +197,7 @@ TEST_P(ClientLayersTest, TheLoadGeneratorChecksTopKOverEveryTransport) {
   const Workload workload =
       Workload::Make({.m = 3, .n = 2500, .k = 20, .output = kF32, .top_k = 10, .prefix = "w"}, put).value();
   LoadOptions options{.sender = {.slots = 4}, .warm_up = absl::ZeroDuration(), .duration = absl::Milliseconds(50)};
-  for (const Transport transport : {Transport::kUnary, Transport::kClient, Transport::kShared}) {
+  for (const Transport transport : {Transport::kInference, Transport::kUnary, Transport::kClient, Transport::kShared}) {
     options.sender.transport = transport;
     EXPECT_THAT(RunLoad(server_->address(), workload, options).value().first_failure, IsOk());
   }

@@ -45,6 +45,7 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address, const Cre
   // A machine that vanishes closes no connection, and its calls would wait for ever.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 20000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20000);
+  arguments.SetInt("grpc.http2.ping_timeout_ms", 20000);  // The one that counts if nothing at all comes back.
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // With the default of 30 s, a rolling restart could replace every address that the channel knows.
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);

@@ -6,14 +6,12 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
-#include "proto/errors.h"
+#include "client/cpp/blocks.h"
 
 namespace gemmserve {
 namespace {
 
-// So that a connection sends one block while it receives another.
-constexpr int64_t kBlocksPerConnection = 2;
-// A call starts again when its weights are replaced under it, or when a server that held its B restarts.
+// A call starts again when its weights are replaced under it, or when its loans are lost.
 constexpr int kMostAttempts = 10;
 constexpr size_t kDeferredThreads = 8;
 
@@ -45,56 +43,13 @@ Multiplier::~Multiplier() {
   work_.SignalAll();
 }
 
-absl::Status Multiplier::RunBlocks(ProductCall& call, const Progress& progress, absl::Time deadline) {
+Route Multiplier::HomeOf(const ProductCall& call) {
+  // A held operand or a shared region is known only to one server.
+  if (call.uses_shared_memory()) return SharedMemory::kRoute;
+  if (call.needs_hold()) return {next_channel_++, /*sticky=*/true};
   // Each thread keeps to one channel, so that a program with one thread opens only one.
   thread_local const size_t own_channel = next_channel_++;
-  // A held operand or a shared region is known only to the server that the call's first route reaches.
-  Route home{own_channel};
-  if (call.uses_shared_memory()) {
-    home = SharedMemory::kRoute;
-  } else if (call.needs_hold()) {
-    home = {next_channel_++, /*sticky=*/true};
-  }
-  ABSL_RETURN_IF_ERROR(call.Hold(connection_, home, deadline));
-
-  const int64_t blocks = call.blocks();
-  absl::Mutex mutex;
-  absl::Status status;
-  int64_t next = 0;
-  int64_t done = 0;
-  auto run_block = [&](int64_t index, Route& route) -> absl::Status {
-    v1::MultiplyRequest request;
-    v1::MultiplyResponse response;
-    ABSL_RETURN_IF_ERROR(call.FillRequest(index, request));
-    auto send = [&](Stub& stub, grpc::ClientContext& context) {
-      return wire::FromGrpc(stub.Multiply(&context, request, &response));
-    };
-    absl::Status sent = connection_.Retry(send, deadline, route);
-    if (absl::IsNotFound(sent) && route.sticky && route.index != home.index) {
-      route = home;  // The other one may lead to another replica.
-      sent = connection_.Retry(send, deadline, route);
-    }
-    return sent.ok() ? call.Accept(index, response) : sent;
-  };
-  auto work = [&](Route route) {
-    const absl::MutexLock lock(mutex);
-    while (status.ok() && next < blocks) {
-      const int64_t index = next++;
-      mutex.unlock();
-      const absl::Status result = run_block(index, route);
-      mutex.lock();
-      status.Update(result);
-      if (status.ok() && progress) progress(++done, blocks);
-    }
-  };
-  {
-    std::vector<std::jthread> helpers;
-    for (int64_t i = 1; i < std::min(blocks, kBlocksPerConnection * connection_.options().connections); ++i) {
-      helpers.emplace_back(work, Route{home.index + i, home.sticky});
-    }
-    work(home);
-  }
-  return status;
+  return {own_channel};
 }
 
 absl::StatusOr<Result> Multiplier::Run(const Work& work) { return Run(work, DeadlineOf(work)); }
@@ -108,7 +63,7 @@ absl::StatusOr<Result> Multiplier::Run(const Work& work, absl::Time deadline) {
     if (status.ok()) {
       // Not sooner, since a replica that is told no version may not have seen the newest yet.
       if (attempt > 2) call.AcceptAnyVersion();
-      status = RunBlocks(call, work.options.progress, deadline);
+      status = RunBlocks(connection_, HomeOf(call), call, work.options.progress, deadline);
       // The server that had the loans is gone. B can be sent again, but a region has no name to open it by any more.
       const bool lost = absl::IsNotFound(status) && (call.uses_shared_memory() || call.needs_hold());
       if (lost) shared = nullptr;

@@ -31,7 +31,7 @@ class Multiplier {
   struct Pending;
 
   absl::StatusOr<Result> Run(const Work& work, absl::Time deadline);
-  absl::Status RunBlocks(ProductCall& call, const Progress& progress, absl::Time deadline);
+  Route HomeOf(const ProductCall& call);
   // Takes `pending` if it is a single block that can be sent at once.
   void TryStream(std::unique_ptr<Pending>& pending);
   void OnStreamed(std::unique_ptr<Pending> pending, absl::Status status, const v1::MultiplyResponse& response);

@@ -170,6 +170,24 @@ TEST_F(ReplicasTest, AHeldBIsSentOnceAndSharedMemoryIsUsedInPlace) {
   EXPECT_EQ(attempts, 20);
 }
 
+TEST_F(ReplicasTest, ACallGoesOnWhereItWasWhenItsHeldBIsLost) {
+  std::vector<int64_t> steps;
+  auto kill_all_midway = [&](int64_t done, int64_t /*total*/) {
+    steps.push_back(done);
+    if (steps.size() != 20) return;
+    for (int i = 0; i < kReplicas; ++i) servers_[i].value().Signal(SIGKILL);
+  };
+  auto d = std::async(std::launch::async, [&] {
+    return client_->Multiply(Filled({800, 16}, 1), Filled({16, 16}, 2), {.progress = kill_all_midway});
+  });
+  for (int i = 0; i < kReplicas; ++i) {
+    servers_[i].value().Wait();
+    Start(i);
+  }
+  EXPECT_THAT(ValuesOf(d.get().value()), Each(32));
+  EXPECT_EQ(steps.size(), 100);
+}
+
 TEST_F(ReplicasTest, ARollingRestartFailsNoCall) {
   ExpectNoFailureAcross([&](int i) {
     servers_[i].value().Signal(SIGTERM);

@@ -55,6 +55,7 @@ void LimitTransport(const TransportLimits& limits, grpc::ServerBuilder& builder)
   // These find a client that is frozen, or whose network is gone.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, Milliseconds(limits.stall_time));
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, Milliseconds(limits.stall_time));
+  builder.AddChannelArgument("grpc.http2.ping_timeout_ms", Milliseconds(limits.stall_time));
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
 }

@@ -1,17 +1,26 @@
 package(default_testonly = True)
 
 cc_library(
+    name = "raw",
+    srcs = ["raw.cc"],
+    hdrs = ["raw.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//proto:wire",
+        "//tensor:file",
+    ],
+)
+
+cc_library(
     name = "served",
     srcs = [
         "certificates.cc",
         "programs.cc",
-        "raw.cc",
         "served.cc",
     ],
     hdrs = [
         "certificates.h",
         "programs.h",
-        "raw.h",
         "served.h",
     ],
     data = [
@@ -20,6 +29,7 @@ cc_library(
     ],
     visibility = ["//tests:__subpackages__"],
     deps = [
+        ":raw",
         "//client/cpp:client",
         "//server",
         "//server/engine:cpu",

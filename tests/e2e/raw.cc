@@ -1,8 +1,14 @@
 #include "tests/e2e/raw.h"
 
+#include <arpa/inet.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
+#include <array>
+
+#include "absl/log/check.h"
 #include "absl/time/clock.h"
 #include "proto/errors.h"
 
@@ -47,6 +53,33 @@ absl::StatusOr<std::string> RawCall(const std::shared_ptr<grpc::Channel>& channe
 
 bool IsServing(const std::shared_ptr<grpc::Channel>& channel) {
   return RawCall(channel, "/grpc.health.v1.Health/Check").value_or("") == "\x08\x01";
+}
+
+File Dial(const std::string& address) {
+  File socket = File::Adopt(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "open a socket").value();
+  const sockaddr_in to{.sin_family = AF_INET,
+                       .sin_port = htons(std::stoi(address.substr(address.rfind(':') + 1))),
+                       .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  PCHECK(connect(socket.descriptor(), reinterpret_cast<const sockaddr*>(&to), sizeof to) == 0);
+  return socket;
+}
+
+std::string HttpGet(const std::string& address, const std::string& path) {
+  const File socket = Dial(address);
+  const std::string request = "GET " + path + " HTTP/1.0\r\n\r\n";
+  PCHECK(write(socket.descriptor(), request.data(), request.size()) == std::ssize(request));
+  std::string answer;
+  std::array<char, 4096> buffer{};
+  for (ssize_t count = 0; (count = read(socket.descriptor(), buffer.data(), buffer.size())) > 0;)
+    answer.append(buffer.data(), count);
+  return answer.substr(answer.find("\r\n\r\n") + 4);
+}
+
+double MetricIn(const std::string& text, const std::string& series) {
+  const std::string start = "\ngemmserve_" + series + " ";
+  const size_t position = text.find(start);
+  CHECK_NE(position, std::string::npos) << "no series " << series;
+  return std::stod(text.substr(position + start.size(), 40));
 }
 
 bool Eventually(absl::FunctionRef<bool()> condition) {

@@ -1,4 +1,4 @@
-// gRPC as any client has it, without the help of ours.
+// gRPC and HTTP as any client has them, without the help of ours.
 #pragma once
 
 #include <grpcpp/channel.h>
@@ -9,6 +9,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "tensor/file.h"
 
 namespace gemmserve::testing {
 
@@ -24,6 +25,13 @@ absl::StatusOr<std::string> RawCall(const std::shared_ptr<grpc::Channel>& channe
 
 // Whether the standard health service says SERVING.
 bool IsServing(const std::shared_ptr<grpc::Channel>& channel);
+
+// A TCP connection to the port of `address`, on loopback.
+File Dial(const std::string& address);
+
+// The body of the answer to a GET on loopback.
+std::string HttpGet(const std::string& address, const std::string& path);
+double MetricIn(const std::string& text, const std::string& series);
 
 // Polls for up to a minute.
 bool Eventually(absl::FunctionRef<bool()> condition);

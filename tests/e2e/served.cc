@@ -1,19 +1,12 @@
 #include "tests/e2e/served.h"
 
-#include <arpa/inet.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 
-#include "absl/log/check.h"
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "server/engine/cpu_engine.h"
 #include "server/engine/cuda_engine.h"
 #include "tensor/convert.h"
-#include "tests/e2e/raw.h"
 #include "tests/support/gpu.h"
 
 namespace gemmserve::testing {
@@ -115,28 +108,6 @@ Array ResultOf(const v1::MultiplyResponse& response) {
   for (int64_t i = 0; i < stack.count; ++i)
     ConvertMatrix(stack[i], MatrixOf(array).Rows(i * stack.first.rows, stack.first.rows));
   return array;
-}
-
-std::string HttpGet(const std::string& address, const std::string& path) {
-  const File socket = File::Adopt(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "open a socket").value();
-  const sockaddr_in to{.sin_family = AF_INET,
-                       .sin_port = htons(std::stoi(address.substr(address.rfind(':') + 1))),
-                       .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  PCHECK(connect(socket.descriptor(), reinterpret_cast<const sockaddr*>(&to), sizeof to) == 0);
-  const std::string request = "GET " + path + " HTTP/1.0\r\n\r\n";
-  PCHECK(write(socket.descriptor(), request.data(), request.size()) == std::ssize(request));
-  std::string answer;
-  std::array<char, 4096> buffer{};
-  for (ssize_t count = 0; (count = read(socket.descriptor(), buffer.data(), buffer.size())) > 0;)
-    answer.append(buffer.data(), count);
-  return answer.substr(answer.find("\r\n\r\n") + 4);
-}
-
-double MetricIn(const std::string& text, const std::string& series) {
-  const std::string start = "\ngemmserve_" + series + " ";
-  const size_t position = text.find(start);
-  CHECK_NE(position, std::string::npos) << "no series " << series;
-  return std::stod(text.substr(position + start.size(), 40));
 }
 
 }  // namespace gemmserve::testing

@@ -11,6 +11,7 @@
 #include "proto/errors.h"
 #include "proto/wire.h"
 #include "server/server.h"
+#include "tests/e2e/raw.h"
 #include "tests/support/arrays.h"
 #include "tests/support/process.h"
 
@@ -85,9 +86,5 @@ v1::Matrix MessageOf(const Array& array);
 v1::MultiplyRequest RequestOf(const Array& a, const Operand& b);
 // The response's D, as one row-major matrix.
 Array ResultOf(const v1::MultiplyResponse& response);
-
-// The body of the answer to a GET on loopback.
-std::string HttpGet(const std::string& address, const std::string& path);
-double MetricIn(const std::string& text, const std::string& series);
 
 }  // namespace gemmserve::testing

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
+#include <ranges>
 #include <utility>
 
 namespace gemmserve {
@@ -15,6 +17,10 @@ constexpr int64_t kDeviceBytesPerByte = 64;
 constexpr int64_t kPieceCost = 1024;
 // Shares of the engine, for each Priority. None is zero, so that none starves.
 constexpr std::array<double, 3> kShares = {1, 8, 64};
+
+bool IsNearlyOutOfTime(const Job& job, absl::Time now) {
+  return job.deadline != absl::InfiniteFuture() && now - job.arrival > 3 * (job.deadline - now);
+}
 
 }  // namespace
 
@@ -75,9 +81,7 @@ void Batcher::Expire(Job& job, absl::Time now) {
 }
 
 bool Batcher::GivesWay(const Job& job, const Job& last, absl::Time now) {
-  if (job.next_row_ > 0 || job.deadline == absl::InfiniteFuture()) return false;
-  const absl::Duration waited = now - job.arrival;
-  return waited > 3 * (job.deadline - now) && waited > 4 * (now - last.arrival);
+  return now - job.arrival > 4 * (now - last.arrival);
 }
 
 void Batcher::Sweep(absl::Time now, const absl::Status& failure, std::vector<Ending>& endings) {
@@ -101,11 +105,22 @@ void Batcher::Sweep(absl::Time now, const absl::Status& failure, std::vector<End
 void Batcher::Take(absl::Time now, std::vector<Piece>& batch, std::vector<Ending>& endings) {
   int64_t total_cost = 0;
   bool small_batch = false;
+  // Under steady overload a quarter of the waiting jobs are fresh. After a burst, which may still finish, few are.
+  auto is_overloaded = [&, known = std::optional<bool>()](const Job& stale) mutable {
+    if (known) return *known;
+    int64_t fresh = 0;
+    for (const auto& [key, jobs] : flows_) {
+      const auto newest_first = jobs | std::views::reverse;
+      fresh += std::ranges::find_if_not(newest_first, [&](const Job* one) { return GivesWay(stale, *one, now); }) -
+               newest_first.begin();
+    }
+    return known.emplace(8 * fresh >= waiting_);
+  };
   while (!turns_.empty() && batch.size() < limits_.batch_pieces) {
     const Turn turn = turns_.top();
     Job* job = turn.jobs->front();
     Expire(*job, now);
-    if (GivesWay(*job, *turn.jobs->back(), now)) {
+    if (job->status_.ok() && IsNearlyOutOfTime(*job, now) && job->next_row_ == 0 && is_overloaded(*job)) {
       job->status_.Update(absl::UnavailableError("the server is busy: the request spent most of its time waiting"));
     }
 

@@ -163,11 +163,15 @@ TEST_F(BatcherTest, AJobThatIsNearlyOutOfTimeGivesWayOnlyToFreshOnes) {
     job.deadline = job.arrival + absl::Milliseconds(100);
     return job;
   };
+  // A burst can still finish, even if another client has just sent something.
+  for (int i = 0; i < 20; ++i) add(90, 1);
+  add(1, 2);
+  EXPECT_EQ(Take().size(), 21);
+
   const TestJob& stale = add(90, 1);
-  add(70, 1);
+  for (const int waited_ms : {70, 40, 10}) add(waited_ms, waited_ms);
+  // The fresh job must still be waiting when the stale one's turn comes.
   add(1, 1);
-  add(90, 2);  // A burst, which can still finish.
-  add(89, 2);
   EXPECT_EQ(Take().size(), 4);
   ASSERT_EQ(endings_.size(), 1);
   EXPECT_EQ(endings_[0].job, &stale);

@@ -31,6 +31,8 @@ def root(image):
     """A container of the image, and its root."""
     name = run("buildah", "from", "--pull-never", IMAGE).strip()
     try:
+        # Between the image's own volume and a --volume at the same path, buildah 1.28 picks at random.
+        run("buildah", "config", "--volume", f"{STORE}-", name)
         yield name, Path(run("buildah", "mount", name).strip())
     finally:
         run("buildah", "rm", name)

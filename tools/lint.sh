@@ -26,7 +26,7 @@ fi
 clang-format --dry-run --Werror "${cpp[@]}"
 # Bazel 7 has the C++ rules built in, and there is no rules_cc to load them from.
 buildifier -mode=check -lint=warn \
-  -warnings=-native-cc-binary,-native-cc-library,-native-cc-test,-native-cc-toolchain,-native-cc-toolchain-suite,-native-cc-info \
+  -warnings=-native-cc-binary,-native-cc-library,-native-cc-test,-native-cc-toolchain,-native-cc-toolchain-suite,-native-cc-info,-native-cc-common \
   "${starlark[@]}"
 buf format --diff --exit-code proto
 buf lint proto

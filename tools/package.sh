@@ -43,5 +43,6 @@ else
   install bench/tables.sh "$stage/$name/bench/"
   cp --parents examples/check.py docs/examples.md "$stage/$name/"
 fi
-XZ_OPT=-T0 tar -C "$stage" --auto-compress -cf "$archive" "$name"
+# The programs have much code in common, which a large dictionary finds even at a quick setting.
+XZ_OPT=--lzma2=preset=1,dict=64MiB tar -C "$stage" --auto-compress -cf "$archive" "$name"
 echo "$archive"

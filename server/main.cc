@@ -14,9 +14,9 @@
 #include "absl/strings/strip.h"
 #include "server/engine/cpu_engine.h"
 #include "server/engine/cuda_engine.h"
+#include "server/program.h"
 #include "server/rpc/backend.h"
 #include "server/rpc/call_context.h"
-#include "server/program.h"
 #include "tensor/text.h"
 
 namespace gemmserve {

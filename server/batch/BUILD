@@ -33,7 +33,13 @@ cc_library(
 
 cc_library(
     name = "watchdog",
-    srcs = ["watchdog.cc", "watched_engine.cc"],
-    hdrs = ["watchdog.h", "watched_engine.h"],
+    srcs = [
+        "watchdog.cc",
+        "watched_engine.cc",
+    ],
+    hdrs = [
+        "watchdog.h",
+        "watched_engine.h",
+    ],
     deps = ["//server/engine"],
 )

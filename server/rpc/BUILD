@@ -11,7 +11,7 @@ cc_library(
         "//server/batch:scheduler",
         "//server/batch:staging_pool",
         "//server/batch:watchdog",
-"//server/metrics",
+        "//server/metrics",
         "//server/store:weight_cache",
         "//tensor:promotion",
         "@conda//:nvtx",

@@ -48,7 +48,8 @@ Backend::Backend(Engine& device, Store& store, const BackendOptions& options)
                  [this] { return absl::ToDoubleSeconds(scheduler.busy_time()); });
   metrics->Watch("stalled_calls_total", "Calls that were cut off since their client stopped reading or sending.",
                  [this] { return stalled_calls.load(); });
-  metrics->Watch("store_used_bytes", "The files in the store's directory.", [&store] { return store.space().used_bytes(); });
+  metrics->Watch("store_used_bytes", "The files in the store's directory.",
+                 [&store] { return store.space().used_bytes(); });
   metrics->Watch("store_limit_bytes", "What they can grow to.", [&store] { return store.space().limit_bytes(); });
 }
 

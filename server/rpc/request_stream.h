@@ -34,7 +34,8 @@ class RequestStream : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byt
         context_(context),
         client_(ClientOf(context)),
         deadline_(DeadlineOf(context)),
-        message_bytes_(message_bytes), stall_(backend, context) {
+        message_bytes_(message_bytes),
+        stall_(backend, context) {
     StartRead(&incoming_);
   }
 

@@ -43,7 +43,8 @@ grpc::Status Service::Upload(grpc::ServerContext* context, grpc::ServerReader<v1
 
 grpc::Status Service::Download(grpc::ServerContext* context, const v1::DownloadRequest* request,
                                grpc::ServerWriter<v1::DownloadResponse>* writer) {
-  return Handle(backend_, Method::kDownload, *context, [&] { return SendFile(backend_, *context, request->name(), *writer); });
+  return Handle(backend_, Method::kDownload, *context,
+                [&] { return SendFile(backend_, *context, request->name(), *writer); });
 }
 
 grpc::Status Service::GetFile(grpc::ServerContext* context, const v1::GetFileRequest* request,

@@ -70,7 +70,8 @@ absl::Status ReceiveFile(Backend& backend, const grpc::ServerContext& context,
                          grpc::ServerReader<v1::UploadRequest>& reader, v1::FileInfo& info) {
   StallTimer stall(backend, context);
   v1::UploadRequest request;
-  if (!stall.Read(reader, request)) return wire::InvalidField("name", "is missing, since the upload has no valid message");
+  if (!stall.Read(reader, request))
+    return wire::InvalidField("name", "is missing, since the upload has no valid message");
   ABSL_ASSIGN_OR_RETURN(Store::Upload upload, backend.store.Begin(request.name()));
   do {
     for (const std::string_view chunk : request.data().Chunks()) {
@@ -83,7 +84,8 @@ absl::Status ReceiveFile(Backend& backend, const grpc::ServerContext& context,
   return absl::OkStatus();
 }
 
-absl::Status SendFile(Backend& backend, const grpc::ServerContext& context, std::string_view name, grpc::ServerWriter<v1::DownloadResponse>& writer) {
+absl::Status SendFile(Backend& backend, const grpc::ServerContext& context, std::string_view name,
+                      grpc::ServerWriter<v1::DownloadResponse>& writer) {
   ABSL_ASSIGN_OR_RETURN((const auto [file, tensor]), Selection::Of(backend.store, name));
   const absl::StatusOr<std::shared_ptr<const File>> opened = file->file.Open();
   ABSL_RETURN_IF_ERROR(AboutFile(file->name, opened.status()));

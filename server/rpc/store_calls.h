@@ -11,7 +11,8 @@ namespace gemmserve {
 
 absl::Status ReceiveFile(Backend& backend, const grpc::ServerContext& context,
                          grpc::ServerReader<v1::UploadRequest>& reader, v1::FileInfo& info);
-absl::Status SendFile(Backend& backend, const grpc::ServerContext& context, std::string_view name, grpc::ServerWriter<v1::DownloadResponse>& writer);
+absl::Status SendFile(Backend& backend, const grpc::ServerContext& context, std::string_view name,
+                      grpc::ServerWriter<v1::DownloadResponse>& writer);
 absl::Status DescribeFile(Store& store, std::string_view name, v1::FileInfo& info);
 absl::Status ListPage(const Store& store, const v1::ListFilesRequest& request, v1::ListFilesResponse& response);
 

@@ -13,7 +13,8 @@ constexpr int kWaitingCalls = 64;
 
 }  // namespace
 
-UnaryCall::UnaryCall(UnaryWorker& worker, Method method) : Multiplication(worker.backend_, method), worker_(worker), stall_(worker.backend_, context_) {
+UnaryCall::UnaryCall(UnaryWorker& worker, Method method)
+    : Multiplication(worker.backend_, method), worker_(worker), stall_(worker.backend_, context_) {
   ++worker.calls_;
   context_.AsyncNotifyWhenDone(&done_);
 }

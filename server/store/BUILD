@@ -7,12 +7,16 @@ cc_library(
     name = "store",
     srcs = [
         "space.cc",
-"store.cc",
-"stored_file.cc",
+        "store.cc",
+        "stored_file.cc",
         "unfinished.cc",
         "unfinished.h",
     ],
-    hdrs = ["space.h", "store.h", "stored_file.h"],
+    hdrs = [
+        "space.h",
+        "store.h",
+        "stored_file.h",
+    ],
     deps = [
         "//tensor:model",
         "@conda//:utf8",

@@ -52,7 +52,8 @@ TensorReference TensorReference::Parse(std::string_view text) {
   return {text.substr(0, slash), text.substr(slash + 1)};
 }
 
-absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::filesystem::path& directory, std::optional<int64_t> limit_bytes) {
+absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::filesystem::path& directory,
+                                                   std::optional<int64_t> limit_bytes) {
   std::error_code error;
   const std::filesystem::path absolute = std::filesystem::absolute(directory, error).lexically_normal();
   std::filesystem::path existing = absolute;

@@ -13,9 +13,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
-#include "tensor/file.h"
 #include "server/store/space.h"
 #include "server/store/stored_file.h"
+#include "tensor/file.h"
 
 namespace gemmserve {
 
@@ -42,7 +42,8 @@ class Store {
   };
 
   // Creates the directory if need be, and removes what interrupted uploads left in it.
-  static absl::StatusOr<std::unique_ptr<Store>> Open(const std::filesystem::path& directory, std::optional<int64_t> limit_bytes = {});
+  static absl::StatusOr<std::unique_ptr<Store>> Open(const std::filesystem::path& directory,
+                                                     std::optional<int64_t> limit_bytes = {});
 
   // The version that the store last saw. Touches the disk only the first time. UNAVAILABLE while the file is being
   // copied in.
@@ -68,7 +69,8 @@ class Store {
   const Space& space() const { return space_; }
 
  private:
-  Store(std::filesystem::path directory, std::optional<int64_t> limit_bytes) : directory_(std::move(directory)), space_(directory_, limit_bytes) {}
+  Store(std::filesystem::path directory, std::optional<int64_t> limit_bytes)
+      : directory_(std::move(directory)), space_(directory_, limit_bytes) {}
   absl::StatusOr<std::filesystem::path> PathOf(std::string_view name) const;
   bool IsCurrent(const StoredFile& file) const;
 

@@ -60,14 +60,18 @@ void VersionedFile::Close() const {
   closing.swap(open_);
 }
 
-absl::StatusOr<std::shared_ptr<const StoredFile>> StoredFile::Of(std::string_view name, const std::filesystem::path& path,
-                                                                 File file) {
+absl::StatusOr<std::shared_ptr<const StoredFile>> StoredFile::Of(std::string_view name,
+                                                                 const std::filesystem::path& path, File file) {
   ABSL_ASSIGN_OR_RETURN(const struct stat status, file.Stat());
   ABSL_ASSIGN_OR_RETURN(SafetensorsHeader header, SafetensorsHeader::Read(file));
   absl::StatusOr<StoredModel> model = ModelOf(header);
   const int64_t version = VersionOf(status);
-  return std::shared_ptr<const StoredFile>(new StoredFile{
-      std::string(name), version, status.st_size, {std::move(file), path, version}, std::move(header), std::move(model)});
+  return std::shared_ptr<const StoredFile>(new StoredFile{std::string(name),
+                                                          version,
+                                                          status.st_size,
+                                                          {std::move(file), path, version},
+                                                          std::move(header),
+                                                          std::move(model)});
 }
 
 absl::Status StoredFile::CheckUnchanged() const {

@@ -121,17 +121,17 @@ std::vector<FuzzTarget> RequestTargets() {
   const std::string a = "a { type: DATA_TYPE_F16 rows: 2 cols: 3 data: '<<<<<<<<<<<<' } ";
   const std::string b =
       "b { matrix { type: DATA_TYPE_BF16 rows: 3 cols: 1 order: ORDER_COLUMN_MAJOR data: '>>>>>>' } } ";
-  for (const std::string& text : {
-           a + "layers { " + b + "alpha: 2 beta: 1 c { type: DATA_TYPE_F32 rows: 2 cols: 1 data: '>>>>>>>>' } }",
-           a + "layers { b { stored: 'm/s' range { first: 1 count: 1 } } transpose_b: true } priority: PRIORITY_LOW",
-           a + "layers { b { stored: 'm/s' } } output_order: ORDER_COLUMN_MAJOR output_leading_dimension: 5",
-           a + "layers { b { stored: 'm/w' } bias { stored: 'm/b' } activation: ACTIVATION_GELU normalize: true } " +
-               "layers { b { stored: 'm/w' } transpose_b: true } top_k: 2 precision: PRECISION_FAST",
-           a + "model { name: 'm' } output_type: DATA_TYPE_F64",
-           "a { type: DATA_TYPE_F64 rows: 3 leading_dimension: 2 count: 0 } transpose_a: true layers { " + b + "}",
-           std::string(
-               "a { type: DATA_TYPE_F32 rows: 2 count: 2 } layers { b { matrix { type: DATA_TYPE_F32 cols: 3 } } }"),
-       }) {
+  const std::vector<std::string> texts = {
+      a + "layers { " + b + "alpha: 2 beta: 1 c { type: DATA_TYPE_F32 rows: 2 cols: 1 data: '>>>>>>>>' } }",
+      a + "layers { b { stored: 'm/s' range { first: 1 count: 1 } } transpose_b: true } priority: PRIORITY_LOW",
+      a + "layers { b { stored: 'm/s' } } output_order: ORDER_COLUMN_MAJOR output_leading_dimension: 5",
+      a + "layers { b { stored: 'm/w' } bias { stored: 'm/b' } activation: ACTIVATION_GELU normalize: true } " +
+          "layers { b { stored: 'm/w' } transpose_b: true } top_k: 2 precision: PRECISION_FAST",
+      a + "model { name: 'm' } output_type: DATA_TYPE_F64",
+      "a { type: DATA_TYPE_F64 rows: 3 leading_dimension: 2 count: 0 } transpose_a: true layers { " + b + "}",
+      std::string("a { type: DATA_TYPE_F32 rows: 2 count: 2 } layers { b { matrix { type: DATA_TYPE_F32 cols: 3 } } }"),
+  };
+  for (const std::string& text : texts) {
     v1::MultiplyStreamRequest message;
     v1::StreamCall& call = *message.add_calls();
     call.set_id(1);

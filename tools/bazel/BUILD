@@ -8,3 +8,13 @@ cc_library(
     visibility = ["//visibility:public"],
     alwayslink = True,
 )
+
+# The `malloc` of --config=tsan, which is how a configuration adds a library to every program.
+cc_library(
+    name = "tsan_abseil",
+    srcs = ["tsan_abseil.cc"],
+    linkopts = ["-ldl"],
+    visibility = ["//visibility:public"],
+    deps = ["@conda//:absl"],
+    alwayslink = True,
+)

@@ -14,6 +14,7 @@ cc_binary(
     ],
     deps = [
         "//tests/support:device_matrix",
+        "//tests/support:process",
         "@conda//:cublas",
     ],
 )

@@ -1,8 +1,6 @@
 #include "bench/kernels/layer_contest.h"
 
-#include <array>
 #include <cmath>
-#include <cstdio>
 #include <memory>
 #include <string>
 #include <utility>
@@ -14,6 +12,7 @@
 #include "tests/support/device_matrix.h"
 #include "tests/support/error_bound.h"
 #include "tests/support/layer_oracle.h"
+#include "tests/support/process.h"
 
 namespace gemmserve::bench {
 namespace {
@@ -56,7 +55,7 @@ Contender Enter(const kernels::Device& device, const std::vector<kernels::Layer>
 
 // In a CUDA graph too, and with the better order of the corpus.
 double TorchMicroseconds(const Work& work, int64_t k) {
-  const std::string command = absl::StrFormat(R"(python3 -c '
+  const std::string script = absl::StrFormat(R"(
 import torch
 m, n, depth, k = %d, %d, %d, %d
 a, b = (torch.randn(rows, depth, dtype=torch.half, device="cuda") for rows in (m, n))
@@ -72,11 +71,10 @@ def time(b):
         start.record(); graph.replay(); stop.record(); stop.synchronize()
         times.append(start.elapsed_time(stop) * 1000 / 8)
     return sorted(times)[4]
-print(min(time(b.T), time(b.T.contiguous())))')",
-                                              work.rows[0], work.n, work.k, k);
-  const std::unique_ptr<FILE, kernels::Releaser<pclose>> python(popen(command.c_str(), "r"));
-  std::array<char, 64> line{};
-  return python && std::fgets(line.data(), line.size(), python.get()) != nullptr ? std::stod(line.data()) : NAN;
+print("microseconds:", min(time(b.T), time(b.T.contiguous()))))",
+                                             work.rows[0], work.n, work.k, k);
+  testing::Process python({"/usr/bin/env", "python3", "-c", script});
+  return std::stod(python.AwaitLine("microseconds: ").value_or("nan"));
 }
 
 }  // namespace

@@ -139,7 +139,7 @@ class ClientSender final : public Sender {
     }
     client_->MultiplyAsync(borrowed(operands_[variant]), workload_.name(weight), std::move(options),
                            [this, ticket](absl::StatusOr<Array> d) {
-                             Report(ticket, d.ok() ? absl::StatusOr<Result>(Result{std::move(*d)}) : d.status());
+                             Report(ticket, d.ok() ? absl::StatusOr<Result>(Result{*d}) : d.status());
                            });
   }
 

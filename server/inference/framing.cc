@@ -4,6 +4,7 @@
 #include <grpcpp/support/proto_buffer_writer.h>
 
 #include <string>
+#include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -42,16 +43,28 @@ absl::Status SplitRaw(grpc::ByteBuffer& bytes, std::string& rest, RawTensors& ra
   io::StringOutputStream writer(&rest);
   io::CodedOutputStream output(&writer);
   int fields = 0;
-  while (const uint32_t tag = input.ReadTag()) {
+  // This reader takes tags and lengths of up to 10 bytes, and protobuf's parser only 5.
+  int position = 0;
+  auto was_short = [&] { return input.CurrentPosition() - std::exchange(position, input.CurrentPosition()) <= 5; };
+  for (; const uint32_t tag = input.ReadTag(); position = input.CurrentPosition()) {
     if (++fields > kMostFields) {
       return absl::ResourceExhaustedError(
           absl::StrCat("the request has more than ", kMostFields, " parameters and tensors, which is the limit"));
     }
+    if (Format::GetTagWireType(tag) != Format::WIRETYPE_LENGTH_DELIMITED) {
+      if (!Format::SkipField(&input, tag, &output)) return invalid();
+      continue;
+    }
     int size = 0;
-    const bool read = tag == TagOf(inference::ModelInferRequest::kRawInputContentsFieldNumber)
-                          ? input.ReadVarintSizeAsInt(&size) && input.ReadCord(&raw.emplace_back(), size)
-                          : Format::SkipField(&input, tag, &output);
-    if (!read) return invalid();
+    absl::Cord value;
+    if (!was_short() || !input.ReadVarintSizeAsInt(&size) || !was_short() || !input.ReadCord(&value, size))
+      return invalid();
+    if (tag == TagOf(inference::ModelInferRequest::kRawInputContentsFieldNumber)) {
+      raw.push_back(std::move(value));
+    } else {
+      StartField(Format::GetTagFieldNumber(tag), size, output);
+      output.WriteCord(value);
+    }
   }
   return input.ConsumedEntireMessage() ? absl::OkStatus() : invalid();
 }

@@ -119,7 +119,7 @@ TEST_P(TopKTest, StacksAndEmptyResults) {
 TEST_P(TopKTest, RequestsWithDifferentKShareABatchAndGetWhatTheyWouldAlone) {
   constexpr int kRequests = 30;
   // Only a GPU's sums are independent of the batch.
-  auto make = [&](Shape shape, int seed) {
+  auto make = [&](const Shape& shape, int seed) {
     return on_gpu() ? RandomArray(kF16, shape, seed) : Integers(kF16, shape, seed);
   };
   ASSERT_THAT(client_->Put("corpus", make({64, 12000}, 100)), IsOk());

@@ -24,6 +24,14 @@ TEST_P(ReplayTest, SeedsAreAcceptedAndTheirMutantsBreakNoPromise) {
   EXPECT_GT(refused, 0);
 }
 
+TEST_P(ReplayTest, OverlongTagsAndLengthsAreRefused) {
+  using std::string_literals::operator""s;
+  for (const std::string& input :
+       {"\x32\x80\x80\x80\x80\x80\x80\x80\x20"s, "\x3a\x80\x80\x80\x80\x80\x00"s, "\xba\x80\x80\x80\x80\x00\x00"s}) {
+    EXPECT_FALSE(GetParam().run(input)) << ::testing::PrintToString(input);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Of, ReplayTest, ::testing::ValuesIn(FuzzTargets()),
                          [](const auto& target) { return target.param.name; });
 

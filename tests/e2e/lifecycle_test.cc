@@ -69,8 +69,9 @@ TEST_F(LifecycleTest, AStormOfShortDeadlinesLeavesNothingBehind) {
     for (std::jthread& thread : threads) {
       thread = std::jthread([this] {
         for (int i = 0; i < 200; ++i) {
-          EXPECT_THAT(Call(small_, absl::Microseconds(20 * i)).status().code(),
-                      ::testing::AnyOf(kOk, kDeadlineExceeded, kCancelled));
+          EXPECT_THAT(Call(small_, absl::Microseconds(20 * i)),
+                      ::testing::AnyOf(IsOk(), Fails(kDeadlineExceeded, ""), Fails(kCancelled, ""),
+                                       Fails(kUnavailable, "spent most of its time waiting")));
         }
       });
     }

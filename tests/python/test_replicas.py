@@ -1,6 +1,7 @@
 """Three servers over one store, and servers that go away."""
 
 import asyncio
+import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -136,6 +137,7 @@ def test_timeouts_end_calls_to_a_frozen_server(connect, tmp_path):
         client.put("known", a)
         client.multiply(a, "known")
         server.process.send_signal(signal.SIGSTOP)
+        os.waitpid(server.process.pid, os.WUNTRACED)  # Its threads stop some time after the signal.
         try:
             for b in (a, "w", "known", client.hold(a)):
                 with pytest.raises(gemmserve.DeadlineError, match="timeout="):

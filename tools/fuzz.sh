@@ -17,7 +17,7 @@ instrumented=(
   server/batch/{batcher,stacking}.cc server/engine/cpu_product.cc tensor/{array,convert,format,model,npy,safetensors}.cc
   tests/fuzz/fuzzer.cc
 )
-bazel build --jobs="${JOBS:-auto}" //tests/fuzz:replay_test
+bazel build --jobs="${JOBS:-auto}" --remote_download_outputs=all //tests/fuzz:replay_test
 build=$GEMMSERVE_BUILD_ENV
 clang=(clang --driver-mode=g++ --no-default-config --sysroot="$build/x86_64-conda-linux-gnu/sysroot"
   --gcc-install-dir="$(dirname "$(gcc -print-libgcc-file-name)")" "-fsanitize=fuzzer,address,undefined")

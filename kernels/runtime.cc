@@ -19,9 +19,9 @@ absl::StatusOr<Stream> MakeStream() {
   return Stream(stream);
 }
 
-absl::StatusOr<Event> MakeEvent(unsigned flags) {
+absl::StatusOr<Event> MakeEvent() {
   cudaEvent_t event = nullptr;
-  ABSL_RETURN_IF_ERROR(Check(cudaEventCreateWithFlags(&event, flags), "create an event"));
+  ABSL_RETURN_IF_ERROR(Check(cudaEventCreate(&event), "create an event"));
   return Event(event);
 }
 

@@ -35,7 +35,7 @@ using DeviceMemory = std::unique_ptr<std::byte, FreeOnStream>;
 
 // The stream does not synchronise with the default stream.
 absl::StatusOr<Stream> MakeStream();
-absl::StatusOr<Event> MakeEvent(unsigned flags = cudaEventDefault);
+absl::StatusOr<Event> MakeEvent();
 absl::StatusOr<PinnedMemory> AllocatePinned(int64_t bytes);
 
 // The memory is ready, and later freed, in the order of `stream`, which must outlive it.

@@ -17,17 +17,6 @@ constexpr int64_t kArenaBytes = kernels::kLayerScratchBytes + (96 << 20);
 constexpr int64_t kAlignment = 256;
 constexpr absl::Duration kMeasurementInterval = absl::Milliseconds(2);
 
-// Whether the weights alone keep the GPU busy for some hundred microseconds, which is longer than waking a thread
-// takes.
-bool IsLong(std::span<const Product> batch) {
-  constexpr int64_t kLongBytes = 512 << 20;
-  int64_t bytes = 0;
-  for (const Product& product : batch) {
-    for (const ProductLayer& layer : product.layers) bytes += layer.b.matrix.dense_bytes();
-  }
-  return bytes >= kLongBytes;
-}
-
 }  // namespace
 
 absl::StatusOr<CudaLane> CudaLane::Make(const kernels::Device& device) {
@@ -37,7 +26,6 @@ absl::StatusOr<CudaLane> CudaLane::Make(const kernels::Device& device) {
   for (kernels::Event& mark : lane.marks_) {
     ABSL_ASSIGN_OR_RETURN(mark, kernels::MakeEvent());
   }
-  ABSL_ASSIGN_OR_RETURN(lane.end_, kernels::MakeEvent(cudaEventBlockingSync | cudaEventDisableTiming));
   ABSL_ASSIGN_OR_RETURN(lane.arena_, kernels::Allocate(kArenaBytes, lane.stream_.get()));
   return lane;
 }
@@ -153,11 +141,6 @@ absl::StatusOr<StageSeconds> CudaLane::Run(std::span<const Product> batch) {
   const absl::Time now = absl::Now();
   const bool measured = now >= next_measurement_;
   absl::Status status = Enqueue(batch, measured);
-  // Waiting for the stream spins, on a core that could be answering calls.
-  if (status.ok() && IsLong(batch)) {
-    status = Check(cudaEventRecord(end_.get(), stream_.get()), "record an event");
-    status.Update(Check(cudaEventSynchronize(end_.get()), "run a batch"));
-  }
   // Even after a failure, since what was enqueued uses the batch's memory.
   status.Update(Check(cudaStreamSynchronize(stream_.get()), "run a batch"));
   arena_used_ = 0;

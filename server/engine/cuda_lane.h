@@ -48,7 +48,6 @@ class CudaLane {
   kernels::Device device_;
   kernels::Stream stream_;
   std::array<kernels::Event, 4> marks_;  // Before, between and after the three stages.
-  kernels::Event end_;                   // A thread that waits for it sleeps.
   absl::Time next_measurement_;
   kernels::DeviceMemory arena_;
   int64_t arena_used_ = 0;

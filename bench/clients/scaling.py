@@ -1,18 +1,16 @@
 """Prints the server's time and memory for jobs of a usual size and of ten times that, each on a new server.
 
-usage: tools/python.sh python tests/soak/scaling.py GEMMSERVE [SERVER_FLAGS]
+usage: tools/python.sh python bench/clients/scaling.py GEMMSERVE [SERVER_FLAGS]
 """
 
-import os
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
+from serving import serving
 
 import gemmserve
 
@@ -67,26 +65,16 @@ JOBS: list[tuple[str, Job, int]] = [
 ]
 
 
-def usage(pid: int) -> tuple[float, float]:
-    """The CPU seconds of a process so far, and the most MiB that it has had."""
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    peak = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK"), int(peak) / 1024
-
-
 def measure(command: list[str], job: Job, size: int) -> str:
-    with tempfile.TemporaryDirectory() as store:
-        flags = ["--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0", "--store", store]
-        with subprocess.Popen(command + flags, stderr=subprocess.PIPE, text=True) as server:
-            try:
-                address = next(line for line in server.stderr or [] if "serving on " in line).split()[-1]
-                with gemmserve.Client(address) as client:
-                    run = job(client, size)
-                    (cpu_before, memory_before), start = usage(server.pid), time.perf_counter()
-                    run()
-                    seconds, (cpu, memory) = time.perf_counter() - start, usage(server.pid)
-            finally:
-                server.terminate()
+    with (
+        tempfile.TemporaryDirectory() as store,
+        serving(command, store) as server,
+        gemmserve.Client(server.address) as client,
+    ):
+        run = job(client, size)
+        (cpu_before, memory_before), start = server.usage(), time.perf_counter()
+        run()
+        seconds, (cpu, memory) = time.perf_counter() - start, server.usage()
     return f"{seconds:.2f} | {cpu - cpu_before:.2f} | {memory - memory_before:.0f}"
 
 

@@ -1,0 +1,6 @@
+cc_binary(
+    name = "cpp_caller",
+    testonly = True,
+    srcs = ["cpp_caller.cc"],
+    deps = ["//client/cpp:client"],
+)

@@ -132,14 +132,8 @@ struct Work {
 double EstimateClocks(const Device& device, const Tiling& tiling, std::span<const Problem> group) {
   if (group[0].b.layout.form() != Form::kTiled) return EstimatePlainClocks(device, tiling, group);
   const Shape shape(device, tiling, group[0].type());
-  // Planning is on the path of every batch, so a few problems stand for a large group.
-  constexpr size_t kSamples = 4;
-  const size_t samples = std::min(group.size(), kSamples);
   Work work;
-  for (size_t i = 0; i < samples; ++i) {
-    work.Add(tiling, shape, group[i * group.size() / samples],
-             static_cast<double>(group.size()) / static_cast<double>(samples));
-  }
+  ForSamples(group, [&](const Problem& problem, double weight) { work.Add(tiling, shape, problem, weight); });
   const double per_sm = std::ceil(work.tiles / device.sm_count);
   const double on_sm =
       std::max(std::ceil(per_sm / shape.resident) * work.latency, per_sm * work.occupancy) / work.tiles;

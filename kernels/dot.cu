@@ -28,14 +28,16 @@ __global__ void __launch_bounds__(kDotThreads, 2) Dot(const __grid_constant__ Ta
   constexpr int kRows = kDotTiles[kVariant].rows;
   constexpr int kCols = kDotTiles[kVariant].cols;
   constexpr int kLoads = kDotTiles[kVariant].loads;
-  constexpr int kTeam = kDotThreads / kRows;  // The threads of a row, which each have kRows chains.
-  __shared__ float partial[kCols][kDotThreads];
+  constexpr int kEach = kDotTiles[kVariant].each;
+  constexpr int kTeam = kDotTiles[kVariant].team();
+  constexpr int kTeams = kDotThreads / kTeam;  // A thread has this many chains of each of its sums.
+  __shared__ float partial[kCols][kRows * kTeam];
   LetNextKernelStartIfSmall();
   int unit = blockIdx.x;
   const Task& task = table.Find(unit);
   const Tile tile = task.TileAt(unit, kRows, kCols);
-  const int row = task.a.row_major ? threadIdx.x / kTeam : threadIdx.x % kRows;
-  const int member = task.a.row_major ? threadIdx.x % kTeam : threadIdx.x / kRows;
+  const int row = (task.a.row_major ? threadIdx.x / kTeam : threadIdx.x % kTeams) * kEach;
+  const int member = task.a.row_major ? threadIdx.x % kTeam : threadIdx.x / kTeams;
   const unsigned begin = tile.first_block * BlockDepth(DType::kF32);
   const unsigned end =
       row < tile.rows ? umin(task.k, begin + static_cast<unsigned>(tile.blocks) * BlockDepth(DType::kF32)) : 0;
@@ -51,27 +53,30 @@ __global__ void __launch_bounds__(kDotThreads, 2) Dot(const __grid_constant__ Ta
   AwaitPreviousKernel();
   LetNextKernelStart();
 
-  float chains[kCols][kRows] = {};
+  float chains[kEach][kCols][kTeams] = {};
   unsigned k = begin + member;
   auto add = [&]<int kCount>(std::integral_constant<int, kCount>, int left) {
-    float a[kCount];
+    float a[kEach * kCount];
     float b[kCols][kCount];
 #pragma unroll
     for (int col = 0; col < kCols; ++col) Fetch<kTeam, true>(column(col), 1, k, left, b[col]);
     if (task.a.row_major) {
-      FetchA<kTeam, true>(task, tile.row + row, k, left, a);
+      FetchA<kTeam, true, kEach>(task, tile.row + row, k, left, a);
     } else {
-      FetchA<kTeam>(task, tile.row + row, k, left, a);
+      FetchA<kTeam, false, kEach>(task, tile.row + row, k, left, a);
     }
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
+    for (int i = 0; i < kEach * kCount; ++i) {
 #pragma unroll
-      for (int col = 0; col < kCols; ++col) chains[col][i % kRows] = fmaf(a[i], b[col][i], chains[col][i % kRows]);
+      for (int col = 0; col < kCols; ++col) {
+        float& chain = chains[i / kCount][col][i % kCount % kTeams];
+        chain = fmaf(a[i], b[col][i % kCount], chain);
+      }
     }
   };
   // Checking a load against the end costs more than the load, so only the last ones are, and few of those if that will
   // do.
-  constexpr int kFew = 8;
+  constexpr int kFew = std::min(8, kLoads);
   for (; k + (kLoads - 1) * kTeam < end; k += kLoads * kTeam)
     add(std::integral_constant<int, kLoads>(), kLoads * kTeam);
   if (k + kFew * kTeam < end) {
@@ -80,23 +85,25 @@ __global__ void __launch_bounds__(kDotThreads, 2) Dot(const __grid_constant__ Ta
     add(std::integral_constant<int, kFew>(), end - k);
   }
 #pragma unroll
-  for (int col = 0; col < kCols; ++col) partial[col][row * kTeam + member] = AddHalves(chains[col]);
+  for (int i = 0; i < kEach * kCols; ++i) {
+    partial[i % kCols][(row + i / kCols) * kTeam + member] = AddHalves(chains[i / kCols][i % kCols]);
+  }
   __syncthreads();
 
   constexpr int kLanes = std::min(kTeam, 32);
   if (threadIdx.x >= kRows * kLanes) return;
+  const int done = threadIdx.x / kLanes;
   float sums[kCols];
 #pragma unroll
   for (int col = 0; col < kCols; ++col) {
     float rest[kTeam / kLanes];
 #pragma unroll
-    for (int i = 0; i < kTeam / kLanes; ++i) rest[i] = partial[col][threadIdx.x + i * kLanes];
+    for (int i = 0; i < kTeam / kLanes; ++i) rest[i] = partial[col][done * kTeam + threadIdx.x % kLanes + i * kLanes];
     sums[col] = AddHalves(rest);
 #pragma unroll
     for (int distance = kLanes / 2; distance > 0; distance /= 2)
       sums[col] += __shfl_xor_sync(kWholeWarp, sums[col], distance);
   }
-  const int done = threadIdx.x / kLanes;
   StoreRun(task, tile, {done, 0, 0, 1, threadIdx.x % kLanes == 0 && done < tile.rows ? tile.cols : 0}, sums);
 }
 

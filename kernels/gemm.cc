@@ -114,7 +114,7 @@ absl::Status FillWgmmaParams(const Device& device, const Step& step, WgmmaParams
   bool read_once = true;
   for (const Problem& problem : step.problems) {
     weight_bytes += problem.b.layout.bytes();
-    read_once &= problem.m() <= tiling.rows;
+    read_once &= problem.m() <= tiling.rows * tiling.cluster;
   }
   params.b_cache_policy = read_once && weight_bytes > device.l2_bytes / 2 ? kEvictFirst : kEvictNormal;
   // So does a result that the L2 could not hold anyway.

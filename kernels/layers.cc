@@ -17,7 +17,8 @@
 namespace gemmserve::kernels {
 namespace {
 
-constexpr int64_t kMostRankBytes = 64 << 10;  // In shared memory.
+// Of a selection's shared memory, what is not for ranks.
+constexpr int kFixedSharedBytes = 9 << 10;
 
 // What a layer keeps in scratch memory for each row.
 struct Needs {
@@ -26,13 +27,15 @@ struct Needs {
   int64_t sums = 0;  // Or group maxima.
   int64_t k = 0;
   int64_t capacity = 0;
+  bool spills = false;
 
-  explicit Needs(const Layer& layer) : sum_type(SumType(layer.product.type())) {
+  Needs(const Device& device, const Layer& layer) : sum_type(SumType(layer.product.type())) {
     const Problem& product = layer.product;
     if (layer.normalize || layer.indices != nullptr) sums = product.n();
     if (layer.indices == nullptr) return;
     k = product.d.cols;
     capacity = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(SelectTask::kThreads, 2 * k)));
+    spills = rank_bytes() > device.shared_bytes - kFixedSharedBytes;
     // Past this, reading the groups' weights again costs more than writing the scores and reading them back.
     by_groups = !layer.normalize && Summation::Of(product.b.layout).splits == 1 &&
                 k * std::max<int64_t>(64, product.k() * SizeOf(product.type())) <= product.n();
@@ -58,7 +61,7 @@ struct Needs {
     memory.sums = take(sum_type, sums);
     memory.groups = take(DType::kF64, by_groups ? k : 0);
     memory.candidates = take(sum_type, by_groups ? k * kGroupCols : 0);
-    memory.spill = take(DType::kF64, rank_bytes() > kMostRankBytes ? rank_bytes() / 8 : 0);
+    memory.spill = take(DType::kF64, spills ? rank_bytes() / 8 : 0);
     return memory;
   }
 };
@@ -75,8 +78,7 @@ Layer RowsOf(Layer layer, int64_t first, int64_t count) {
 // The launches of layers whose scratch memory lies side by side.
 class Round {
  public:
-  void Add(const Layer& layer, std::byte*& scratch) {
-    const Needs needs(layer);
+  void Add(const Layer& layer, const Needs& needs, std::byte*& scratch) {
     Problem& product = products_.emplace_back(layer.product);
     if (needs.sums == 0) return;
     const Needs::Memory memory = needs.At(scratch, product.m());
@@ -91,7 +93,7 @@ class Round {
     }
     if (needs.k == 0) return;
 
-    if (memory.spill.data == nullptr) shared_bytes_ = std::max(shared_bytes_, static_cast<int>(needs.rank_bytes()));
+    if (!needs.spills) shared_bytes_ = std::max(shared_bytes_, static_cast<int>(needs.rank_bytes()));
     SelectTask select{.scores = sums,
                       .spill = memory.spill.data,
                       .count = static_cast<int>(needs.sums),
@@ -157,12 +159,18 @@ class Round {
 
 absl::Status LaunchLayers(const Device& device, std::span<const Layer> layers, Allocator allocate,
                           cudaStream_t stream) {
-  std::vector<std::vector<Layer>> rounds(1);
+  struct Slice {
+    const Layer* layer;
+    Needs needs;
+    int64_t first;
+    int64_t rows;
+  };
+  std::vector<std::vector<Slice>> rounds(1);
   int64_t used = 0;
   int64_t most = 0;
   for (const Layer& layer : layers) {
     if (layer.product.d.empty()) continue;
-    const Needs needs(layer);
+    const Needs needs(device, layer);
     const int64_t m = layer.product.m();
     const int64_t slices = CeilDiv(needs.At(nullptr, m).bytes + 1, kLayerScratchBytes);
     const int64_t height = std::max<int64_t>(1, m / slices);
@@ -173,15 +181,15 @@ absl::Status LaunchLayers(const Device& device, std::span<const Layer> layers, A
         rounds.emplace_back();
         used = 0;
       }
-      rounds.back().push_back(RowsOf(layer, first, rows));
+      rounds.back().push_back({&layer, needs, first, rows});
       most = std::max(most, used += bytes);
     }
   }
   ABSL_ASSIGN_OR_RETURN(std::byte* const scratch, allocate(most));
-  for (const std::vector<Layer>& members : rounds) {
+  for (const std::vector<Slice>& slices : rounds) {
     Round round;
     std::byte* next = scratch;
-    for (const Layer& layer : members) round.Add(layer, next);
+    for (const Slice& slice : slices) round.Add(RowsOf(*slice.layer, slice.first, slice.rows), slice.needs, next);
     ABSL_RETURN_IF_ERROR(round.Launch(device, allocate, stream));
   }
   return absl::OkStatus();

@@ -17,14 +17,20 @@ __device__ __forceinline__ void Fetch(const T* vector, int64_t stride, int k, in
   }
 }
 
-// From a row of A, rounded to the type of the product.
-template <int kStep, bool kContiguous = false, int kCount>
+// From kRows rows of A, one after another, rounded to the type of the product. Those after the first that A lacks
+// repeat its last.
+template <int kStep, bool kContiguous = false, int kRows = 1, int kCount>
 __device__ __forceinline__ void FetchA(const Task& task, int row, int k, int left, float (&to)[kCount]) {
+  constexpr int kEach = kCount / kRows;
   WithElementType<float>(task.a.type, [&]<typename T>(T) {
-    T loaded[kCount];
-    Fetch<kStep, kContiguous>(task.a.template At<T>(row, 0), task.a.col_stride, k, left, loaded);
+    T loaded[kRows][kEach];
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) to[i] = loaded[i];
+    for (int i = 0; i < kRows; ++i) {
+      const T* vector = task.a.template At<T>(i == 0 ? row : row + min(i, task.m - 1 - row), 0);
+      Fetch<kStep, kContiguous>(vector, task.a.col_stride, k, left, loaded[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) to[i] = loaded[i / kEach][i % kEach];
   });
   if (task.a.type == task.type) return;
   WithElementType<float>(task.type, [&]<typename T>(T) {

@@ -53,12 +53,13 @@ TileWork DotWork(const Tiling& tiling, const Problem& problem) {
   const ConstView& a = problem.a;
   const int depth =
       static_cast<int>(std::min<int64_t>(a.cols, int64_t{64} * Summation::Of(problem.b.layout).blocks_per_split));
-  const int team = kDotThreads / tiling.rows;
-  const int along = std::min(a.row_major() ? team : tiling.rows, 32);  // Lanes on neighbouring elements.
+  const DotTile& tile = kDotTiles[tiling.variant];
+  const int team = tile.team();
+  const int along = std::min(a.row_major() ? team : tile.rows / tile.each, 32);  // Lanes on neighbouring elements.
   return {.warps = kDotThreads / 32.0,
-          .steps = 1.0 * RoundUp(CeilDiv(depth, team), 8),
-          .depth = 1.0 * tiling.cols,
-          .sectors = Sectors(32.0 / along, std::max(a.line_stride(), int64_t{along}) * SizeOf(a.type)) *
+          .steps = 1.0 * RoundUp(CeilDiv(depth, team), std::min(8, tile.loads)),
+          .depth = tiling.cols * (tile.each + 1) / 2.0,
+          .sectors = tile.each * Sectors(32.0 / along, std::max(a.line_stride(), int64_t{along}) * SizeOf(a.type)) *
                      Sectors(along, SizeOf(a.type))};
 }
 
@@ -71,17 +72,17 @@ double EstimatePlainClocks(const Device& device, const Tiling& tiling, std::span
   double latency = 0;
   double busy = 0;
   double bytes = 0;
-  for (const Problem& problem : group) {
+  ForSamples(group, [&](const Problem& problem, double weight) {
     const TileWork work = shallow ? ShallowWork(tiling, problem) : DotWork(tiling, problem);
-    const double count = 1.0 * CeilDiv(problem.m(), tiling.rows) * CeilDiv(problem.n(), tiling.cols) *
+    const double count = weight * CeilDiv(problem.m(), tiling.rows) * CeilDiv(problem.n(), tiling.cols) *
                          std::max(Summation::Of(problem.b.layout).splits, 1);
     tiles += count;
     latency += count * (costs.tile + work.steps * (costs.step + costs.depth_step * work.depth));
     const double issue = costs.issue_depth_step * work.depth;
     busy += count * (costs.issue_tile * tiling.threads / 32 +
                      work.warps * work.steps * Overlapped(issue, costs.sector * work.sectors));
-    bytes += static_cast<double>(problem.a.dense_bytes() + problem.d.dense_bytes());
-  }
+    bytes += weight * static_cast<double>(problem.a.dense_bytes() + problem.d.dense_bytes());
+  });
   const double per_sm = std::ceil(tiles / device.sm_count);
   const double on_sm = Overlapped(std::ceil(per_sm / costs.resident) * latency, per_sm * busy) / tiles;
   return costs.launch + Overlapped(on_sm, bytes / device.memory_bytes_per_clock);

@@ -1,4 +1,4 @@
-// The k largest scores of a row, in one pass over it.
+// The k largest scores of a row, in one pass over it, or three for a large k.
 //
 // Scores that beat a threshold go to a buffer. When that is full it is sorted and cut to k, and the last of those is
 // the new threshold, which soon lets almost nothing through.
@@ -48,6 +48,52 @@ __device__ __forceinline__ void Sort(Rank* ranks, int count) {
   __syncthreads();
 }
 
+// A rank below those of the k largest of `scores`, and of few others. The whole thread block finds its leading digits,
+// each from a histogram.
+template <typename Sum>
+__device__ __forceinline__ Ranking<Sum>::Rank ThresholdByDigits(const Sum* scores, int count, int k) {
+  using Rank = Ranking<Sum>::Rank;
+  constexpr int kDigitBits = 11;
+  constexpr int kLaneDigits = (1 << kDigitBits) / 32;
+  constexpr int kRankBits = 8 * sizeof(typename Ranking<Sum>::Bits) + 32;
+  __shared__ int counts[1 << kDigitBits];
+  __shared__ int2 found;  // The digit, and how many scores have a larger one.
+  unsigned leading = 0;
+#pragma unroll 1
+  for (int shift = kDigitBits; shift >= 0; shift -= kDigitBits) {
+    for (int i = threadIdx.x; i < 1 << kDigitBits; i += SelectTask::kThreads) counts[i] = 0;
+    __syncthreads();
+    constexpr int kAtOnce = 8;
+    for (unsigned first = threadIdx.x; first < count; first += kAtOnce * SelectTask::kThreads) {
+      Sum values[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) values[i] = scores[umin(first + i * SelectTask::kThreads, count - 1)];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const auto top = static_cast<unsigned>(Ranking<Sum>::Of(values[i], 0) >> (kRankBits - 2 * kDigitBits));
+        const unsigned digit = (top - leading) >> shift;
+        if (first + i * SelectTask::kThreads < count && digit < 1 << kDigitBits) atomicAdd(&counts[digit], 1);
+      }
+    }
+    __syncthreads();
+    if (const int lane = threadIdx.x; lane < 32) {
+      int own = 0;
+      for (int i = 0; i < kLaneDigits; ++i) own += counts[lane * kLaneDigits + (i + lane) % kLaneDigits];
+      int above = 0;
+      for (int other = 1; other < 32; ++other) above += __shfl_sync(kWholeWarp, own, other) * (other > lane ? 1 : 0);
+      if (above < k && above + own >= k) {
+        int digit = (lane + 1) * kLaneDigits - 1;
+        while (above + counts[digit] < k) above += counts[digit--];
+        found = {digit, above};
+      }
+    }
+    __syncthreads();
+    leading += found.x << shift;
+    k -= found.y;
+  }
+  return leading == 0 ? 0 : (Rank{leading} << (kRankBits - 2 * kDigitBits)) - 1;
+}
+
 template <typename Sum, int kCapacity>
 __global__ void __launch_bounds__(SelectTask::kThreads, 2)
     Select(const __grid_constant__ Table<SelectTask, kCapacity> table) {
@@ -67,7 +113,8 @@ __global__ void __launch_bounds__(SelectTask::kThreads, 2)
   AwaitPreviousKernel();
   LetNextKernelStart();
 
-  // A first threshold, from the best of a few scores of each thread, saves the sorts that would otherwise find one.
+  // A first threshold saves the sorts that would otherwise find one. For a small k, the best of a few scores of each
+  // thread give it.
   Rank threshold = 0;
   if (task.groups == nullptr && task.k <= kThreads / 2 && task.count >= kAtOnce * kThreads) {
     Sum best = scores[threadIdx.x];
@@ -77,6 +124,8 @@ __global__ void __launch_bounds__(SelectTask::kThreads, 2)
     Sort(ranks, kThreads);
     threshold = ranks[task.k - 1];
     __syncthreads();
+  } else if (task.groups == nullptr && task.k > kThreads / 2 && task.count > task.k) {
+    threshold = ThresholdByDigits(scores, task.count, task.k);
   }
   // Whether the score is dealt with, which it is not if the buffer is full.
   auto offer = [&](unsigned position) {

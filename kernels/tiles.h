@@ -100,9 +100,12 @@ inline constexpr int kDotThreads = 256;
 struct DotTile {
   int rows;
   int cols;
-  int loads;  // Elements of A that a thread has in flight.
+  int loads;     // Elements of a row of A that a thread has in flight.
+  int each = 1;  // Rows that one thread works on, which share its loads of B.
+
+  constexpr int team() const { return kDotThreads * each / rows; }  // The threads of a row.
 };
-inline constexpr std::array kDotTiles = {DotTile{1, 1, 32}, DotTile{8, 1, 32}, DotTile{32, 1, 32}, DotTile{1, 4, 16},
-                                         DotTile{8, 4, 8}};
+inline constexpr std::array kDotTiles = {DotTile{1, 1, 32}, DotTile{8, 1, 32},   DotTile{32, 1, 32}, DotTile{1, 4, 16},
+                                         DotTile{8, 4, 8},  DotTile{8, 1, 8, 8}, DotTile{8, 4, 4, 8}};
 
 }  // namespace gemmserve::kernels

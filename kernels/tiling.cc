@@ -135,7 +135,8 @@ std::string Describe(const Tiling& tiling) {
   constexpr std::array kNames = {"wgmma", "mma", "shallow", "dot"};
   return absl::StrCat(tiling.packs_a ? "pack + " : "", kNames[static_cast<int>(tiling.kernel)], " ", tiling.rows, "x",
                       tiling.cols, ", ", tiling.stages, " stages", tiling.cluster > 1 ? ", cluster" : "",
-                      tiling.thread_blocks_per_sm > 1 ? ", two per SM" : "");
+                      tiling.thread_blocks_per_sm > 1 ? ", two per SM" : "",
+                      tiling.kernel == Kernel::kDot && kDotTiles[tiling.variant].each > 1 ? ", rows together" : "");
 }
 
 }  // namespace gemmserve::kernels

@@ -111,9 +111,10 @@ __device__ __forceinline__ void LoadWeights(const std::byte* from, std::byte* to
         : "memory");
   } else if (bytes > 0) {
     asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], %4;"
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint "
+        "[%0], [%1], %2, [%3], %4, %5;"
         :
-        : "r"(address), "l"(from), "r"(bytes), "r"(signal), "h"(uint16_t{0b11})
+        : "r"(address), "l"(from), "r"(bytes), "r"(signal), "h"(uint16_t{0b11}), "l"(params.b_cache_policy)
         : "memory");
   }
 }

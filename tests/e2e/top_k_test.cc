@@ -110,6 +110,24 @@ TEST_P(TopKTest, NansComeLastAndRanksAreThoseOfTheUnroundedScores) {
   }
 }
 
+TEST_P(TopKTest, ALargeKAmongNegativeScoresOrMostlyNans) {
+  for (const DType type : {kF32, kF64}) {
+    std::vector<double> values(70001);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = i % 90 == 0 ? std::ldexp(i % 1013, i % 7) : NAN;
+    const v1::MultiplyRequest request =
+        RequestOf(ArrayOf(type, {2, 1}, {1, -1}), ArrayOf(type, {1, std::ssize(values)}, values));
+    for (const int64_t k : {300, 778, 779, 20000}) {
+      v1::MultiplyRequest top = request;
+      top.set_top_k(k);
+      std::vector<int64_t> expected = ExactTopK(values, k);
+      std::vector<double> negated(values.size());
+      std::ranges::transform(values, negated.begin(), std::negate());
+      std::ranges::copy(ExactTopK(negated, k), std::back_inserter(expected));
+      EXPECT_TRUE(IndicesOf(Call(top).value()) == expected) << Name(type) << " " << k;
+    }
+  }
+}
+
 TEST_P(TopKTest, StacksAndEmptyResults) {
   ExpectTheTopOfTheWhole(RequestOf(Integers(kF16, {3, 2, 9}, 1), Integers(kF16, {3, 9, 700}, 2)), {5});
   ExpectTheTopOfTheWhole(RequestOf(Integers(kF16, {0, 9}, 1), Integers(kF16, {9, 7}, 2)), {5});

@@ -1,5 +1,5 @@
 package(default_visibility = [
-    "//server:__subpackages__",
+    "//server:__pkg__",
     "//tests:__subpackages__",
 ])
 
@@ -9,6 +9,10 @@ cc_library(
         "engine.h",
         "product.h",
     ],
+    visibility = [
+        "//server/batch:__pkg__",
+        "//server/store:__pkg__",
+    ],
     deps = [
         "//tensor:matrix",
         "@conda//:absl",
@@ -17,13 +21,10 @@ cc_library(
 
 cc_library(
     name = "cpu",
-    srcs = [
-        "cpu_engine.cc",
-        "cpu_product.cc",
-        "cpu_product.h",
-        "cpu_rows.h",
-    ],
-    hdrs = ["cpu_engine.h"],
+    srcs = glob(["cpu_*.cc"]),
+    hdrs = glob(["cpu_*.h"]),
+    # Nothing reads the floating-point exceptions, and keeping them exact stops loops with a choice from being vectorised.
+    copts = ["-fno-trapping-math"],
     deps = [
         ":engine",
         "//tensor:activation_math",
@@ -34,12 +35,8 @@ cc_library(
 
 cc_library(
     name = "cuda",
-    srcs = [
-        "cuda_engine.cc",
-        "cuda_lane.cc",
-        "cuda_lane.h",
-    ],
-    hdrs = ["cuda_engine.h"],
+    srcs = glob(["cuda_*.cc"]),
+    hdrs = glob(["cuda_*.h"]),
     deps = [
         ":engine",
         "//kernels",

@@ -3,6 +3,7 @@
 #include <cblas.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -11,6 +12,15 @@
 
 namespace gemmserve {
 namespace {
+
+// How many threads OpenBLAS would use, which follows the process's cores and OPENBLAS_NUM_THREADS. From now on it uses
+// only its caller's.
+int TakeOverFromOpenBlas() {
+  // It has working memory for a limited number of callers.
+  static const int count = std::min(openblas_get_num_threads(), 64);
+  openblas_set_num_threads(1);
+  return count;
+}
 
 class CpuEngine : public Engine {
  public:
@@ -29,19 +39,20 @@ class CpuEngine : public Engine {
                                                 std::span<std::byte> /*buffer*/) override {
     ABSL_ASSIGN_OR_RETURN(const Array raw, Array::Allocate(b.first.type, {b.span_bytes() / SizeOf(b.first.type)}));
     ABSL_RETURN_IF_ERROR(source({raw.data.get(), static_cast<size_t>(raw.bytes())}));
-    return CpuWeights::Of({{b.first.layout(), raw.data.get()}, b.count, b.stride_bytes}, type);
+    return CpuWeights::Of({{b.first.layout(), raw.data.get()}, b.count, b.stride_bytes}, type, threads_);
   }
 
   absl::StatusOr<StageSeconds> Run(int /*lane*/, std::span<const Product> batch) override {
     StageSeconds seconds;
-    for (const Product& product : batch) ABSL_RETURN_IF_ERROR(RunOnCpu(product, seconds));
+    for (const Product& product : batch) ABSL_RETURN_IF_ERROR(RunOnCpu(product, threads_, seconds));
     return seconds;
   }
 
  private:
-  // OpenBLAS spreads one product over every core. A second lane converts and replies meanwhile.
+  CpuThreads threads_{TakeOverFromOpenBlas()};
+  // One product is spread over every core. A second lane uses the cores that it leaves idle.
   EngineInfo info_{.device = "cpu",
-                   .device_name = absl::StrCat(openblas_get_num_threads(), " threads, ", openblas_get_corename()),
+                   .device_name = absl::StrCat(threads_.count(), " threads, ", openblas_get_corename()),
                    .kernels = "openblas",
                    .weight_budget_bytes = sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE),
                    .lanes = 2};

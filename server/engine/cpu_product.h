@@ -1,10 +1,11 @@
-// The CPU engine's arithmetic, on OpenBLAS.
+// Takes a product through its layers on the CPU, converting its operands and its results.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "server/engine/cpu_threads.h"
 #include "server/engine/engine.h"
 #include "tensor/array.h"
 
@@ -13,7 +14,7 @@ namespace gemmserve {
 // Matrices in the type of the sums. BLAS reads either order, so they keep theirs.
 class CpuWeights : public Weights {
  public:
-  static absl::StatusOr<std::unique_ptr<CpuWeights>> Of(const ConstStack& b, DType type);
+  static absl::StatusOr<std::unique_ptr<CpuWeights>> Of(const ConstStack& b, DType type, CpuThreads& threads);
 
   ConstView operator[](int64_t index) const { return stack_[index]; }
 
@@ -23,6 +24,6 @@ class CpuWeights : public Weights {
 };
 
 // Adds the time that it takes to `seconds`.
-absl::Status RunOnCpu(const Product& product, StageSeconds& seconds);
+absl::Status RunOnCpu(const Product& product, CpuThreads& threads, StageSeconds& seconds);
 
 }  // namespace gemmserve

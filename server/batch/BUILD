@@ -1,5 +1,6 @@
 package(default_visibility = [
-    "//server:__subpackages__",
+    "//server/metrics:__pkg__",
+    "//server/rpc:__pkg__",
     "//tests:__subpackages__",
 ])
 

@@ -61,8 +61,14 @@ void Batcher::Schedule(const FlowKey& key, std::deque<Job*>& jobs) {
 }
 
 bool Batcher::IsSmall(const Job& job) const {
-  return job.total_rows() == 0 || (job.pass_cost_ <= limits_.batch_cost / 2 &&
-                                   Cost(job, job.d.first.rows) <= limits_.small_job_cost / job.d.count);
+  return job.total_rows() == 0 ||
+         (!IsHeavy(job) && Cost(job, job.d.first.rows) <= limits_.small_job_cost / job.d.count);
+}
+
+bool Batcher::IsGatheringForHeavyJob() const {
+  if (turns_.empty()) return false;
+  Job* const next = turns_.top().jobs->front();
+  return IsHeavy(*next) && next->d.count == 1 && Cost(*next, next->d.first.rows) < BatchCost(*next) / (2 * waiting_);
 }
 
 void Batcher::Add(Job* job) {
@@ -75,11 +81,6 @@ void Batcher::Add(Job* job) {
   if (jobs.size() == 1) Schedule(key, jobs);
 }
 
-void Batcher::Expire(Job& job, absl::Time now) {
-  if (job.IsCancelled()) job.status_.Update(absl::CancelledError("the request was cancelled"));
-  if (job.deadline <= now) job.status_.Update(absl::DeadlineExceededError("the deadline passed in the queue"));
-}
-
 bool Batcher::GivesWay(const Job& job, const Job& last, absl::Time now) {
   return now - job.arrival > 4 * (now - last.arrival);
 }
@@ -88,7 +89,7 @@ void Batcher::Sweep(absl::Time now, const absl::Status& failure, std::vector<End
   for (auto turns = std::exchange(turns_, {}); !turns.empty(); turns.pop()) {
     const Turn& turn = turns.top();
     waiting_ -= static_cast<int64_t>(std::erase_if(*turn.jobs, [&](Job* job) {
-      Expire(*job, now);
+      job->status_.Update(job->CheckWanted(now));
       job->status_.Update(failure);
       if (job->status_.ok()) return false;
       Release(job, endings);
@@ -119,7 +120,7 @@ void Batcher::Take(absl::Time now, std::vector<Piece>& batch, std::vector<Ending
   while (!turns_.empty() && batch.size() < limits_.batch_pieces) {
     const Turn turn = turns_.top();
     Job* job = turn.jobs->front();
-    Expire(*job, now);
+    job->status_.Update(job->CheckWanted(now));
     if (job->status_.ok() && IsNearlyOutOfTime(*job, now) && job->next_row_ == 0 && is_overloaded(*job)) {
       job->status_.Update(absl::UnavailableError("the server is busy: the request spent most of its time waiting"));
     }

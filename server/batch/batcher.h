@@ -58,6 +58,11 @@ class Batcher {
   // Jobs with rows that no lane has taken.
   int64_t waiting() const { return waiting_; }
 
+  // Whether the job's weights are so large that a pass over them is most of any batch that has it.
+  bool IsHeavy(const Job& job) const { return job.pass_cost_ > limits_.batch_cost / 2; }
+  // Whether the next job is heavy, and those that wait seem too few to fill its batch.
+  bool IsGatheringForHeavyJob() const;
+
   // Fills `batch`, which is empty. Jobs that are cancelled, expired or empty go to `endings` instead.
   void Take(absl::Time now, std::vector<Piece>& batch, std::vector<Ending>& endings);
 
@@ -77,8 +82,6 @@ class Batcher {
   };
 
   static void Price(Job& job);
-  // Fails the job if nobody waits for it any more.
-  static void Expire(Job& job, absl::Time now);
   static bool GivesWay(const Job& job, const Job& last, absl::Time now);
   static int64_t Cost(const Job& job, int64_t rows) { return job.piece_cost_ + rows * job.row_cost_; }
   // A pass over very large weights takes about as long for one row as for hundreds, so their batches are larger.

@@ -50,6 +50,12 @@ class Job {
   // Called once, when no engine uses the job's memory any more. The job may destroy itself.
   virtual void Finish(absl::Status status) = 0;
 
+  // An error if nobody waits for the result any more.
+  absl::Status CheckWanted(absl::Time now) const {
+    if (IsCancelled()) return absl::CancelledError("the request was cancelled");
+    return deadline <= now ? absl::DeadlineExceededError("the deadline passed in the queue") : absl::OkStatus();
+  }
+
   // The bytes that go to the device, and those that come back, for each row.
   int64_t row_bytes_in() const {
     int64_t bytes = a.first.cols * SizeOf(a.first.type);

@@ -27,6 +27,12 @@ Scheduler::~Scheduler() {
   work_.SignalAll();
 }
 
+bool Scheduler::HasWork() const {
+  // A heavy batch has a GPU to itself. Another would only queue behind it, without the jobs that arrive meanwhile.
+  const bool can_wait = engine_.info().is_quick && heavy_batches_ > 0 && batcher_.IsGatheringForHeavyJob();
+  return batcher_.waiting() > 0 && !idle_lanes_.empty() && !can_wait;
+}
+
 void Scheduler::Submit(std::span<Job* const> jobs) {
   absl::ReleasableMutexLock lock(mutex_);
   for (Job* job : jobs) batcher_.Add(job);
@@ -82,6 +88,8 @@ void Scheduler::RunNext(absl::ReleasableMutexLock& lock) {
   if (IsIdle()) busy_from_ = Clock::now();
   const int lane = idle_lanes_.back();
   idle_lanes_.pop_back();
+  const int heavy = !batch.empty() && batcher_.IsHeavy(*batch[0].job) ? 1 : 0;
+  heavy_batches_ += heavy;
   bool wake = HasWork();
   lock.Release();
   if (wake) work_.Signal();
@@ -94,6 +102,7 @@ void Scheduler::RunNext(absl::ReleasableMutexLock& lock) {
     const absl::MutexLock relock(mutex_);
     for (size_t i = 0; i < batch.size(); ++i) Batcher::Return(batch[i], statuses[i], endings);
     idle_lanes_.push_back(lane);
+    heavy_batches_ -= heavy;
     if (IsIdle()) busy_before_ += Clock::now() - busy_from_;
     resting_from_ = ended + (ended - started);
     wake = HasWork();

@@ -47,7 +47,7 @@ class Scheduler {
   using Clock = std::chrono::steady_clock;
 
   void Serve();
-  bool HasWork() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return batcher_.waiting() > 0 && !idle_lanes_.empty(); }
+  bool HasWork() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool IsIdle() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return std::ssize(idle_lanes_) == engine_.info().lanes; }
   // Takes a batch and a lane, lets go of `lock`, and sees the batch through.
   void RunNext(absl::ReleasableMutexLock& lock);
@@ -60,6 +60,7 @@ class Scheduler {
   absl::CondVar work_;
   Batcher batcher_ ABSL_GUARDED_BY(mutex_);
   std::vector<int> idle_lanes_ ABSL_GUARDED_BY(mutex_);
+  int heavy_batches_ ABSL_GUARDED_BY(mutex_) = 0;  // That are running.
   // An idle engine counts as resting once it has been idle for as long as its last batch took. Under load it never is,
   // so that callers go on reading requests, and batches grow.
   absl::Time resting_from_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();

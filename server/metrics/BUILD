@@ -2,7 +2,7 @@ cc_library(
     name = "metrics",
     srcs = ["metrics.cc"],
     hdrs = ["metrics.h"],
-    visibility = ["//server:__subpackages__"],
+    visibility = ["//server/rpc:__pkg__"],
     deps = [
         "//server/batch:scheduler",
         "@conda//:prometheus",

@@ -3,7 +3,8 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     visibility = [
-        "//server:__subpackages__",
+        "//server:__pkg__",
+        "//server/inference:__pkg__",
         "//tests:__subpackages__",
     ],
     deps = [

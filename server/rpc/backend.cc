@@ -56,6 +56,7 @@ Backend::Backend(Engine& device, Store& store, const BackendOptions& options)
 void Backend::Patrol(absl::Duration interval) {
   watchdog.Advance(interval);
   scheduler.Sweep(engine.status());
+  weights.Sweep();
 }
 
 int64_t Backend::max_message_bytes() const {

@@ -8,6 +8,7 @@
 #include "absl/numeric/int128.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "proto/errors.h"
 #include "server/rpc/validate.h"
 
@@ -168,12 +169,14 @@ bool Multiplication::FindWeights() {
     operands_.Attach(found);
     return true;
   }
-  backend_.weights.Load(operands_.wanted(), [this](const absl::StatusOr<WeightCache::Found>& found) {
+  auto check = [this] { return backend_.engine.status().ok() ? CheckWanted(absl::Now()) : backend_.engine.status(); };
+  auto submit = [this](const absl::StatusOr<WeightCache::Found>& found) {
     if (!found.ok()) return Finish(found.status());
     operands_.Attach(*found);
     Job* const job = this;
     backend_.scheduler.Submit({&job, 1});
-  });
+  };
+  backend_.weights.Load(operands_.wanted(), {check, submit});
   return false;
 }
 

@@ -1,5 +1,5 @@
 package(default_visibility = [
-    "//server:__subpackages__",
+    "//server/rpc:__pkg__",
     "//tests:__subpackages__",
 ])
 

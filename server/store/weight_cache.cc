@@ -71,11 +71,11 @@ WeightCache::Found WeightCache::Find(std::span<const WantedWeights> wanted) {
   return found;
 }
 
-void WeightCache::Load(std::span<const WantedWeights> wanted, Loaded loaded) {
+void WeightCache::Load(std::span<const WantedWeights> wanted, Waiter waiter) {
   if (const int64_t bytes = TotalBytes(wanted); bytes > budget_bytes_) {
     const WantedWeights& largest =
         *std::ranges::max_element(wanted, {}, [this](const auto& one) { return BytesOf(one); });
-    std::move(loaded)(
+    std::move(waiter.loaded)(
         AboutFile(largest.file->name,
                   absl::ResourceExhaustedError(absl::StrCat(
                       "tensor ", Quote(largest.tensor->name), " takes ", BytesOf(largest), " bytes on the device as ",
@@ -84,12 +84,34 @@ void WeightCache::Load(std::span<const WantedWeights> wanted, Loaded loaded) {
     return;
   }
   const absl::MutexLock lock(mutex_);
-  std::vector<Loaded>& waiters = waiters_[KeysOf(wanted)];
-  waiters.push_back(std::move(loaded));
-  if (waiters.size() == 1) {
+  const auto [entry, is_new] = waiters_.try_emplace(KeysOf(wanted));
+  entry->second.push_back(std::move(waiter));
+  if (is_new) {
     queue_.emplace_back(wanted.begin(), wanted.end());
     work_.Signal();
   }
+}
+
+void WeightCache::Sweep() {
+  std::vector<std::pair<Waiter, absl::Status>> gone;
+  {
+    const absl::MutexLock lock(mutex_);
+    for (auto& [keys, waiters] : waiters_) {
+      for (Waiter& waiter : std::exchange(waiters, {})) {
+        if (absl::Status status = waiter.check(); status.ok()) {
+          waiters.push_back(std::move(waiter));
+        } else {
+          gone.emplace_back(std::move(waiter), std::move(status));
+        }
+      }
+    }
+    if (gone.empty()) return;
+    std::erase_if(queue_, [this](const std::vector<WantedWeights>& wanted) {
+      const Keys keys = KeysOf(wanted);
+      return waiters_.at(keys).empty() && waiters_.erase(keys) > 0;
+    });
+  }
+  for (auto& [waiter, status] : gone) std::move(waiter.loaded)(status);
 }
 
 WeightCache::Entries::node_type WeightCache::Remove(Entries::iterator entry) {
@@ -210,12 +232,12 @@ void WeightCache::Serve(std::span<std::byte> buffer) {
       queue_.pop_front();
     }
     const absl::StatusOr<Found> found = Gather(wanted, buffer);
-    std::vector<Loaded> waiters;
+    std::vector<Waiter> waiters;
     {
       const absl::MutexLock lock(mutex_);
       waiters = std::move(waiters_.extract(KeysOf(wanted)).mapped());
     }
-    for (Loaded& loaded : waiters) std::move(loaded)(found);
+    for (Waiter& waiter : waiters) std::move(waiter.loaded)(found);
   }
 }
 

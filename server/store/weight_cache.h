@@ -35,7 +35,10 @@ struct WantedWeights {
 class WeightCache {
  public:
   using Found = absl::InlinedVector<std::shared_ptr<const Weights>, 2>;  // One for each that was wanted.
-  using Loaded = absl::AnyInvocable<void(const absl::StatusOr<Found>&) &&>;
+  struct Waiter {
+    absl::AnyInvocable<absl::Status() const> check;  // An error once it waits no more. It must not use the cache.
+    absl::AnyInvocable<void(const absl::StatusOr<Found>&) &&> loaded;
+  };
 
   struct Counts {
     std::atomic<int64_t> hits = 0;
@@ -51,9 +54,12 @@ class WeightCache {
   // Empty unless all are on the device. Never waits for a load.
   Found Find(std::span<const WantedWeights> wanted);
 
-  // Calls `loaded` on a loader's thread, or at once. Requests for the same weights share one load. Weights that
-  // together are larger than the budget are RESOURCE_EXHAUSTED.
-  void Load(std::span<const WantedWeights> wanted, Loaded loaded);
+  // Calls `loaded` on a loader's thread, in Sweep, or at once. Requests for the same weights share one load. Weights
+  // that together are larger than the budget are RESOURCE_EXHAUSTED.
+  void Load(std::span<const WantedWeights> wanted, Waiter waiter);
+
+  // Gives each waiter whose check fails that error. A load that has begun goes on, for the next request.
+  void Sweep();
 
   // Engine::Load for a B that is not stored. It is outside the budget, but stored weights give way to it, so that
   // together they fit the device. UNAVAILABLE while there is no room.
@@ -115,7 +121,7 @@ class WeightCache {
   int64_t unstored_ ABSL_GUARDED_BY(mutex_) = 0;
   Entries entries_ ABSL_GUARDED_BY(mutex_);
   std::deque<std::vector<WantedWeights>> queue_ ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_map<Keys, std::vector<Loaded>> waiters_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<Keys, std::vector<Waiter>> waiters_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::jthread> loaders_;
 };

@@ -24,6 +24,7 @@ void ControlledEngine::AwaitStalledLanes(int count) {
 absl::StatusOr<std::unique_ptr<Weights>> ControlledEngine::Load(const ConstStack& b, DType type, ByteSource source,
                                                                 std::span<std::byte> buffer) {
   ++loads;
+  before_load();
   return real_->Load(b, type, source, buffer);
 }
 

@@ -28,6 +28,7 @@ class ControlledEngine final : public Engine {
   void AwaitStalledLanes(int count);
   // Runs before each batch, which fails with what it returns.
   std::function<absl::Status(std::span<const Product>)> check = [](auto) { return absl::OkStatus(); };
+  std::function<void()> before_load = [] {};
   std::atomic<int64_t> rows = 0;  // That have run.
   std::atomic<int64_t> loads = 0;
 

@@ -3,6 +3,7 @@
 
 #include <thread>
 
+#include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "tests/e2e/served.h"
 #include "tests/faults/sockets.h"
@@ -150,6 +151,36 @@ TEST_F(Served, ARequestExpiresOnTimeWhileEveryLaneIsTaken) {
   while (stream->Read(&response)) {
   }
   EXPECT_EQ(Metric("engine_busy_seconds_total"), Metric("engine_busy_seconds_total"));
+}
+
+TEST_F(Served, ARequestExpiresOnTimeWhileItsWeightsLoad) {
+  constexpr int kFiles = 7;  // More than there are loaders.
+  Start();
+  const auto released = std::make_shared<absl::Notification>();
+  engine_->before_load = [released] { released->WaitForNotification(); };
+  const Array a = RandomArray(DType::kF32, {1, 8});
+  v1::MultiplyStreamRequest message;
+  for (int i = 0; i < kFiles; ++i) {
+    ASSERT_THAT(client_->Put(std::to_string(i), RandomArray(DType::kF32, {8, 8})), IsOk());
+    v1::StreamCall& call = *message.add_calls();
+    *call.mutable_request() = RequestOf(a, std::to_string(i));
+    call.set_timeout_microseconds(20000);
+  }
+  grpc::ClientContext context;
+  const auto stream = stub_->MultiplyStream(&context);
+  stream->WriteLast(message, {});
+  int expired = 0;
+  for (v1::MultiplyStreamResponse response; stream->Read(&response);) {
+    for (const v1::StreamResult& result : response.results())
+      expired += static_cast<int>(result.error().code() == grpc::DEADLINE_EXCEEDED);
+  }
+  EXPECT_EQ(expired, kFiles);
+  AwaitMetric("staging_used_bytes", 0);
+  released->Notify();
+  EXPECT_THAT(Call(RequestOf(a, "0")), IsOk());
+  EXPECT_LT(engine_->loads, kFiles);
+  EXPECT_THAT(Call(RequestOf(a, std::to_string(kFiles - 1))), IsOk());
+  EXPECT_EQ(engine_->rows, 2);
 }
 
 TEST_F(Served, ConnectionsAgeOutWithoutALostRequest) {

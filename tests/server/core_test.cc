@@ -57,11 +57,12 @@ class CoreTest : public ::testing::Test {
     job.arrival = absl::Now();
     if (random() % 4 == 0) job.deadline = job.arrival + absl::Microseconds(random() % 4000);
     auto submit = [&](const absl::StatusOr<WeightCache::Found>& found) {
+      if (!found.ok()) return job.Finish(found.status());
       job.layers = {{{DType::kF32, DType::kF32}, {wanted[0].layout, found->front()}}};
       scheduler_.Submit(std::array<Job*, 1>{&job});
     };
     if (const WeightCache::Found found = cache_.Find(wanted); found.empty()) {
-      cache_.Load(wanted, submit);
+      cache_.Load(wanted, {[&] { return job.CheckWanted(absl::Now()); }, submit});
     } else {
       submit(found);
     }
@@ -96,6 +97,7 @@ TEST_F(CoreTest, EachJobEndsOnceWithItsOwnVersionWhileFilesAreReplacedAndEvicted
       for (; !stop.stop_requested(); absl::SleepFor(absl::Microseconds(200))) {
         watchdog_.Advance(absl::Milliseconds(1));
         scheduler_.Sweep(engine_.status());
+        cache_.Sweep();
         store_->Refresh();
         cache_.DropOutdated();
       }

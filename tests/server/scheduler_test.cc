@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <deque>
+#include <functional>
 #include <thread>
 
 #include "absl/synchronization/notification.h"
@@ -28,12 +29,13 @@ class FakeEngine : public Engine {
   absl::StatusOr<StageSeconds> Run(int lane, std::span<const Product> batch) override {
     EXPECT_FALSE(busy_.at(lane).exchange(true));
     for (const Product& product : batch) rows += product.rows();
-    std::this_thread::yield();
+    during_batch();
     busy_.at(lane) = false;
     return StageSeconds();
   }
 
   std::atomic<int64_t> rows = 0;
+  std::function<void()> during_batch = [] { std::this_thread::yield(); };
 
  private:
   EngineInfo info_;
@@ -67,6 +69,37 @@ TEST(SchedulerTest, OnlyASmallJobOnAnIdleQuickEngineRunsOnTheCallersThread) {
   EXPECT_TRUE(runs_here(true, 1));
   EXPECT_FALSE(runs_here(true, 100000));
   EXPECT_FALSE(runs_here(false, 1));
+}
+
+TEST(SchedulerTest, AFewHeavyJobsWaitForAHeavyBatchButManyOrLightOnesDoNot) {
+  FakeEngine engine(true);
+  absl::Notification running;
+  absl::Notification released;
+  engine.during_batch = [&] {
+    if (running.HasBeenNotified()) return;
+    running.Notify();
+    released.WaitForNotification();
+  };
+  std::deque<TestJob> jobs;
+  Scheduler scheduler(engine, [](const BatchReport&) {});
+  auto submit = [&](int count, int64_t depth) {
+    std::vector<Job*> some(count);
+    for (Job*& job : some) {
+      job = &jobs.emplace_back(1);
+      job->layers[0].b = {{{Layout::Of(DType::kF32, depth, 1 << 20)}}, std::make_shared<Weights>()};
+    }
+    scheduler.Submit(some);
+  };
+  submit(2, 1024);
+  running.WaitForNotification();
+  for (const auto& [count, depth] : {std::pair(2, 1), {300, 1024}}) {
+    submit(count, depth);
+    jobs.back().finished.WaitForNotification();
+  }
+  submit(1, 1024);
+  EXPECT_FALSE(jobs.back().finished.WaitForNotificationWithTimeout(absl::Milliseconds(20)));
+  released.Notify();
+  for (TestJob& job : jobs) job.finished.WaitForNotification();
 }
 
 TEST(SchedulerTest, EveryRowOfEveryJobRunsOnceUnderContention) {

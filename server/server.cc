@@ -72,20 +72,10 @@ class RunningServer final : public Server {
   }
 
   absl::Status ServeCalls() {
-    static absl::once_flag once;
-    absl::call_once(once, [] {
-      grpc::EnableDefaultHealthCheckService(true);
-      grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    });
     if (IsTaken(options_.listen)) return CannotListen("--listen", options_.listen);
-    if (IsTaken(options_.health_listen)) return CannotListen("--health-listen", options_.health_listen);
     grpc::ServerBuilder builder;
     int port = 0;
-    int health_port = 0;
     builder.AddListeningPort(options_.listen, guard_->MakeCredentials(), &port);
-    if (!options_.health_listen.empty()) {
-      builder.AddListeningPort(options_.health_listen, Guard::MakeProbeCredentials(), &health_port);
-    }
     LimitTransport({.message_bytes = backend_.max_message_bytes(),
                     .staging_bytes = backend_.staging_bytes,
                     .connection_age = options_.connection_age,
@@ -98,14 +88,14 @@ class RunningServer final : public Server {
         std::clamp(std::thread::hardware_concurrency() * 3 / 8, 1U, 16U));
     for (auto& queue : queues) queue = builder.AddCompletionQueue();
     grpc_ = builder.BuildAndStart();
-    if (!grpc_) {
-      return port == 0 ? CannotListen("--listen", options_.listen)
-                       : CannotListen("--health-listen", options_.health_listen);
-    }
+    if (!grpc_) return CannotListen("--listen", options_.listen);
     address_ = WithPort(options_.listen, port);
     inference_->set_port(port);
-    if (health_port != 0) health_address_ = WithPort(options_.health_listen, health_port);
-    grpc_->GetHealthCheckService()->SetServingStatus(v1::GemmService::service_full_name(), true);
+    for (const grpc::Server* server : servers()) {
+      for (const char* name : {"", v1::GemmService::service_full_name()}) {
+        server->GetHealthCheckService()->SetServingStatus(name, true);
+      }
+    }
     const std::vector<UnaryCall::Spawn> methods = {MultiplyCalls(service_), inference_->InferCalls()};
     for (auto& queue : queues) workers_.emplace_back(backend_, methods, std::move(queue));
 
@@ -123,12 +113,32 @@ class RunningServer final : public Server {
     return absl::OkStatus();
   }
 
+  // They have a gRPC server of their own, since one whose buffers are full resets calls of any kind.
+  absl::Status ServeProbes() {
+    if (options_.health_listen.empty()) return absl::OkStatus();
+    if (IsTaken(options_.health_listen)) return CannotListen("--health-listen", options_.health_listen);
+    grpc::ServerBuilder builder;
+    int port = 0;
+    builder.AddListeningPort(options_.health_listen, Guard::MakeProbeCredentials(), &port);
+    LimitTransport({.message_bytes = 4096,
+                    .staging_bytes = 0,
+                    .connection_age = options_.connection_age,
+                    .stall_time = options_.stall_time},
+                   builder);
+    builder.RegisterService(inference_->probe_service());
+    probes_ = builder.BuildAndStart();
+    if (!probes_) return CannotListen("--health-listen", options_.health_listen);
+    health_address_ = WithPort(options_.health_listen, port);
+    probes_->GetHealthCheckService()->SetServingStatus(false);
+    return absl::OkStatus();
+  }
+
   ~RunningServer() override {
-    if (!grpc_) return;
     StopAccepting();
     backend_.gate.AwaitEmpty(absl::Now() + kDrainTime);
     // What is still open has no work in progress, or has had its time.
-    grpc_->Shutdown(absl::ToChronoTime(absl::Now() + absl::Milliseconds(250)));
+    const auto deadline = absl::ToChronoTime(absl::Now() + absl::Milliseconds(250));
+    for (grpc::Server* server : servers()) server->Shutdown(deadline);
     workers_.clear();
     tickers_.clear();
     grpc_.reset();
@@ -139,9 +149,16 @@ class RunningServer final : public Server {
   const std::string& health_address() const override { return health_address_; }
 
  private:
+  // Those that have started.
+  std::vector<grpc::Server*> servers() const {
+    std::vector<grpc::Server*> all = {grpc_.get(), probes_.get()};
+    std::erase(all, nullptr);
+    return all;
+  }
+
   void StopAccepting() {
     backend_.gate.Close();
-    grpc_->GetHealthCheckService()->Shutdown();
+    for (const grpc::Server* server : servers()) server->GetHealthCheckService()->Shutdown();
   }
 
   void OnDeviceLost(const absl::Status& status) {
@@ -158,6 +175,7 @@ class RunningServer final : public Server {
   Service service_{backend_};
   const std::unique_ptr<InferenceService> inference_ = InferenceService::Make(backend_);
   std::unique_ptr<prometheus::Exposer> exposer_;
+  std::unique_ptr<grpc::Server> probes_;
   std::unique_ptr<grpc::Server> grpc_;
   std::list<UnaryWorker> workers_;
   std::list<Ticker> tickers_;
@@ -186,6 +204,12 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Store::Open(options.store, options.store_limit_bytes));
   auto server = std::make_unique<RunningServer>(options, engine, std::move(guard), std::move(store));
   ABSL_RETURN_IF_ERROR(server->ServeMetrics());
+  static absl::once_flag once;
+  absl::call_once(once, [] {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  });
+  ABSL_RETURN_IF_ERROR(server->ServeProbes());
   ABSL_RETURN_IF_ERROR(server->ServeCalls());
   return server;
 }

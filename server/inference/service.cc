@@ -40,11 +40,29 @@ class InferCall final : public UnaryCall {
   Translation translation_;
 };
 
+class Probes final : public inference::GRPCInferenceService::Service {
+ public:
+  explicit Probes(Service& handlers) : handlers_(handlers) {}
+
+  grpc::Status ServerLive(Context* context, const inference::ServerLiveRequest* request,
+                          inference::ServerLiveResponse* response) override {
+    return handlers_.ServerLive(context, request, response);
+  }
+  grpc::Status ServerReady(Context* context, const inference::ServerReadyRequest* request,
+                           inference::ServerReadyResponse* response) override {
+    return handlers_.ServerReady(context, request, response);
+  }
+
+ private:
+  Service& handlers_;
+};
+
 class Handlers final : public InferenceService, public RawService {
  public:
   explicit Handlers(Backend& backend) : shared_(backend) {}
 
   grpc::Service* service() override { return this; }
+  grpc::Service* probe_service() override { return &probes_; }
   UnaryCall::Spawn InferCalls() override {
     return [this](UnaryWorker& worker) { return new InferCall(worker, *this, shared_); };
   }
@@ -175,6 +193,7 @@ class Handlers final : public InferenceService, public RawService {
   }
 
   InferenceBackend shared_;
+  Probes probes_{*this};
 };
 
 }  // namespace

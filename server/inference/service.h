@@ -15,6 +15,8 @@ class InferenceService {
 
   // For grpc::ServerBuilder.
   virtual grpc::Service* service() = 0;
+  // For another gRPC server. It has only ServerLive and ServerReady.
+  virtual grpc::Service* probe_service() = 0;
   // For each UnaryWorker.
   virtual UnaryCall::Spawn InferCalls() = 0;
   // To be told the port that the server has bound. Until then shared memory is refused.

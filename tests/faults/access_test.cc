@@ -129,6 +129,7 @@ TEST_F(AccessTest, TlsWithATokenAndAPlainPortForProbes) {
 
   const Channel probe = RawChannel(server_->health_address());
   EXPECT_TRUE(IsServing(probe));
+  EXPECT_EQ(RawCall(probe, "/inference.GRPCInferenceService/ServerReady").value(), "\x08\x01");
   for (const std::string& method : GuardedMethods()) {
     EXPECT_THAT(RawCall(probe, method, "", "Bearer s3cret"), Fails(kUnimplemented, "only health")) << method;
   }

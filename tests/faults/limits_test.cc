@@ -47,6 +47,7 @@ TEST_F(Served, AnOversizedMessageIsToldTheLimitAndTheWayRound) {
 
 TEST_F(Served, WithTheEngineStalledAndManyChannelsSendingMemoryStaysBounded) {
   constexpr int kCalls = 256;
+  options_.health_listen = "127.0.0.1:0";
   Start();
   const v1::MultiplyRequest request =
       RequestOf(RandomArray(DType::kF64, {1024, 1024}), RandomArray(DType::kF64, {1024, 1}));
@@ -68,7 +69,10 @@ TEST_F(Served, WithTheEngineStalledAndManyChannelsSendingMemoryStaysBounded) {
     });
   }
   // 2 GiB were sent, and staging memory has room for 7 of the requests.
-  EXPECT_TRUE(Eventually([&] { return refused >= kCalls - 7; }));
+  EXPECT_TRUE(Eventually([&] {
+    EXPECT_TRUE(IsServing(RawChannel(server_->health_address())));
+    return refused >= kCalls - 7;
+  }));
   ExpectMemoryBelow(OwnPeakMemory() - before, 2 * (2 * 64 + 128));
   EXPECT_TRUE(Eventually([&] { return IsServing(RawChannel(server_->address())); }));
   engine_->SetStalled(false);
@@ -113,6 +117,27 @@ TEST_F(Served, CallsPastAConnectionsLimitWaitInTheClient) {
   engine_->SetStalled(false);
   open.Wait();
   EXPECT_GT(answered, kMostCallsOnAConnection);
+}
+
+TEST_F(Served, OpenUploadsPastTheLimitAreRefusedAndMultiplicationsGoOn) {
+  Start();
+  std::deque<grpc::ClientContext> contexts;
+  std::vector<std::unique_ptr<grpc::ClientWriter<v1::UploadRequest>>> uploads;
+  v1::UploadResponse response;
+  const std::array stubs = {v1::GemmService::NewStub(RawChannel(server_->address())),
+                            v1::GemmService::NewStub(RawChannel(server_->address()))};
+  auto list = [&] { return RawCall(RawChannel(server_->address()), "/gemmserve.v1.GemmService/ListFiles").status(); };
+  for (int i = 0; i < kMostCallThreads + 50; ++i) {
+    uploads.push_back(stubs[i % 2]->Upload(&contexts.emplace_back(), &response));
+    if (i == kMostCallThreads - 50) {
+      EXPECT_THAT(list(), IsOk());
+    }
+  }
+  EXPECT_TRUE(Eventually([&] { return absl::IsResourceExhausted(list()); }));
+  EXPECT_THAT(Call(RequestOf(RandomArray(DType::kF32, {1, 2}), RandomArray(DType::kF32, {2, 2}))), IsOk());
+  EXPECT_TRUE(IsServing(RawChannel(server_->address())));
+  for (grpc::ClientContext& context : contexts) context.TryCancel();
+  EXPECT_TRUE(Eventually([&] { return list().ok(); }));
 }
 
 TEST_F(Served, ASecondServerNeverTakesAnAddressFromTheFirst) {

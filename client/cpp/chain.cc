@@ -118,6 +118,10 @@ void Chain::ChooseHeld(int64_t block_bytes) {
   int64_t room = blocks == 1 ? 4 * block_bytes : block_bytes / 8;
   for (Step& step : steps_) {
     if (step.b.array == nullptr) continue;
+    if (&step == steps_.data() && blocks > 1 && matmul_.UsesEachBOnce()) {
+      step.holds = step.b.matrices.all().first.dense_bytes() > 4 * block_bytes;
+      continue;
+    }
     step.holds = blocks > 0 && step.b.array->bytes() > room;
     if (!step.holds) room -= step.b.array->bytes();
   }

@@ -37,8 +37,8 @@ class Chain {
   // The call's, or else the model's. 0 without either.
   int64_t top_k() const { return top_k_; }
 
-  // Once the product is cut. Small Bs travel with each block, and large ones only if there is no other block. The rest
-  // have to be sent ahead, by Hold.
+  // Once the product is cut. Small Bs travel with each block, and large ones only if no other block needs them. The
+  // rest have to be sent ahead, by Hold.
   void ChooseHeld(int64_t block_bytes);
   bool needs_hold() const;
   absl::Status Hold(Connection& connection, Route route, absl::Time deadline);

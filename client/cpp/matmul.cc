@@ -102,10 +102,11 @@ absl::Status Matmul::SetResultCols(int64_t cols) {
   return absl::InvalidArgumentError(absl::StrCat("a result of ", FormatShape(result_), " has more than 2^62 bytes"));
 }
 
-void Matmul::Cut(int64_t row_bytes, int64_t block_bytes) {
+void Matmul::Cut(int64_t row_bytes, int64_t b_bytes, int64_t block_bytes) {
   const int64_t rows = std::max<int64_t>(1, block_bytes / std::max<int64_t>(1, row_bytes));
   rows_per_block_ = std::min(rows, std::max<int64_t>(1, m_));
-  matrices_per_block_ = rows / rows_per_block_;
+  const int64_t matrix_bytes = rows_per_block_ * row_bytes + (UsesEachBOnce() ? b_bytes : 0);
+  matrices_per_block_ = std::max<int64_t>(1, block_bytes / std::max<int64_t>(1, matrix_bytes));
 }
 
 int64_t Matmul::blocks() const {

@@ -36,8 +36,11 @@ class Matmul {
   absl::Status SetResultCols(int64_t cols);
   int64_t result_cols() const { return result_cols_; }
 
-  // Makes blocks of at most `block_bytes`, or of one row, where a row takes `row_bytes`.
-  void Cut(int64_t row_bytes, int64_t block_bytes);
+  // Makes blocks of at most `block_bytes`, or of one row, where a row takes `row_bytes` and sending a matrix of B takes
+  // `b_bytes`.
+  void Cut(int64_t row_bytes, int64_t b_bytes, int64_t block_bytes);
+  // Whether each matrix of B is needed by one block only.
+  bool UsesEachBOnce() const { return rows_per_block_ >= m_ && leading_[1] == leading_.back(); }
   int64_t blocks() const;
   Block block(int64_t index) const;
 

@@ -53,7 +53,10 @@ absl::Status ProductCall::Prepare(const SharedMemory* shared, int64_t block_byte
     row_bytes += matmul.result_cols() * kIndexBytes;
   }
   const bool in_place = a_.is_shared() && d_.is_shared() && !indices_;
-  matmul.Cut(row_bytes, in_place ? kSharedBlockFactor * block_bytes : block_bytes);
+  const Array* b = std::get_if<Array>(&work_.b);
+  const int64_t b_bytes = b != nullptr ? matmul.k() * matmul.n() * SizeOf(b->type) : 0;
+  const int64_t factor = in_place ? kSharedBlockFactor : 1;
+  matmul.Cut(row_bytes, factor * b_bytes, factor * block_bytes);
   chain_.ChooseHeld(block_bytes);
   return absl::OkStatus();
 }

@@ -85,10 +85,10 @@ absl::Status DownloadFile(Connection& connection, const std::string& name, const
   return connection.Retry([&](Stub& stub, grpc::ClientContext& context) -> absl::Status {
     absl::StatusOr<AtomicFile> file = AtomicFile::CreateOutput(path);
     ABSL_RETURN_IF_ERROR(AtPath(path, file.status()));
-    ABSL_RETURN_IF_ERROR(Download(stub, context, name, [&](const v1::DownloadResponse& response) -> absl::Status {
-      for (const std::string_view chunk : response.data().Chunks())
-        ABSL_RETURN_IF_ERROR(AtPath(path, file->Append(chunk)));
-      return absl::OkStatus();
+    std::string bytes;
+    ABSL_RETURN_IF_ERROR(Download(stub, context, name, [&](const v1::DownloadResponse& response) {
+      absl::CopyCordToString(response.data(), &bytes);
+      return AtPath(path, file->Append(bytes));
     }));
     return AtPath(path, file->Commit(AtomicFile::Durability::kCached));
   });

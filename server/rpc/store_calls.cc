@@ -73,9 +73,12 @@ absl::Status ReceiveFile(Backend& backend, const grpc::ServerContext& context,
   if (!stall.Read(reader, request))
     return wire::InvalidField("name", "is missing, since the upload has no valid message");
   ABSL_ASSIGN_OR_RETURN(Store::Upload upload, backend.store.Begin(request.name()));
+  std::string bytes;
   do {
-    for (const std::string_view chunk : request.data().Chunks()) {
-      ABSL_RETURN_IF_ERROR(backend.store.Append(upload, chunk));
+    // Copying costs less than a write for each of gRPC's slices.
+    for (size_t offset = 0; offset < request.data().size(); offset += kMessageBytes) {
+      absl::CopyCordToString(request.data().Subcord(offset, kMessageBytes), &bytes);
+      ABSL_RETURN_IF_ERROR(backend.store.Append(upload, bytes));
     }
   } while (stall.Read(reader, request));
   if (context.IsCancelled()) return absl::CancelledError("the upload was cancelled");

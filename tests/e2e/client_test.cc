@@ -104,6 +104,16 @@ TEST_P(ClientTest, ABLargerThanAMessageIsSentOnceAndGivesTheBitsOfAStoredOne) {
   EXPECT_EQ(BytesOf(client_->Multiply(a, "b").value()), BytesOf(d));
 }
 
+TEST_P(ClientTest, AStackOfBsTravelsWithItsBlocks) {
+  const Array a = RandomArray(kF32, {300, 2, 50}, 1), b = RandomArray(kF32, {300, 50, 40}, 2);
+  UseBlocksOf(100000);
+  int64_t done = 0;
+  const Array d = client_->Multiply(a, b, {.progress = [&](int64_t blocks, int64_t) { done = blocks; }}).value();
+  for (const int i : {0, 11, 299}) EXPECT_TRUE(IsProduct(d.stack()[i], {a.stack()[i], b.stack()[i]}));
+  EXPECT_EQ(done, 28);
+  EXPECT_EQ(engine_->loads, 0);
+}
+
 TEST_P(ClientTest, AsyncCallsOfEverySizeSucceedOrFailAlone) {
   const Array b = RandomArray(kF16, {64, 48}, 1);
   ASSERT_THAT(client_->Put("b", b), IsOk());

@@ -7,7 +7,7 @@ import safetensors.numpy
 from ml_dtypes import bfloat16
 
 import gemmserve
-from gemmserve import Stored
+from gemmserve import Stored, _store
 from support import Server, assert_same, ints
 
 
@@ -113,3 +113,12 @@ def test_all_blocks_see_one_version(sync, server, block_bytes):
     finally:
         done.set()
         swapper.join()
+
+
+def test_small_tensors_share_the_messages_of_an_upload(sync):
+    tensors = {str(i): ints(size) for i, size in enumerate([3] * 2000 + [0, 300_000, 1, 200_000, 200_000])}
+    assert len(list(_store._runs(_store.contents_of(tensors)))) == 4
+    sync.put("many", tensors)
+    for name, array in sync.get_all("many").items():
+        assert_same(array, tensors.pop(name))
+    assert not tensors

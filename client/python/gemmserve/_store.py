@@ -65,6 +65,19 @@ def contents_of_model(layers: Sequence[Layer], top_k: int | None) -> list[Array]
     return safetensors.encode(tensors, {"gemmserve.model": json.dumps(model)})
 
 
+def _runs(contents: list[Array]) -> Iterator[wire.Parts]:
+    """The bytes of each message of an upload. Small tensors share one."""
+    run: wire.Parts = []
+    size = 0
+    for piece in (piece for array in contents for piece in slices(array, wire.PIECE_BYTES)):
+        if size + piece.nbytes > wire.PIECE_BYTES:
+            yield run
+            run, size = [], 0
+        run.append(bytes_of(piece))
+        size += piece.nbytes
+    yield run
+
+
 def _checked(name: str) -> str:
     try:
         name.encode()
@@ -177,10 +190,10 @@ class Store:
 
         def messages() -> Iterator[bytes]:
             yield first
-            for piece in (piece for array in contents for piece in slices(array, wire.PIECE_BYTES)):
+            for pieces in _runs(contents):
                 if deadline.is_abandoned():
                     return  # The server refuses a file that ends early.
-                yield b"".join(wire.field(pb.UploadRequest.DATA_FIELD_NUMBER, [bytes_of(piece)]))
+                yield b"".join(wire.field(pb.UploadRequest.DATA_FIELD_NUMBER, pieces))
 
         def attempt() -> list[bytes]:
             return list(self._connection.stream("Upload", messages(), deadline.left(), self._connection.balanced[1]))

@@ -1,1 +1,4 @@
-exports_files(["docs/clients.md"])
+exports_files([
+    "docs/api.md",
+    "docs/clients.md",
+])

@@ -110,16 +110,20 @@ absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::MessageLite& messa
   return absl::InvalidArgumentError(absl::StrCat("the message is not a valid ", message.GetTypeName()));
 }
 
-grpc::ByteBuffer Serialize(const google::protobuf::MessageLite& message) {
+grpc::ByteBuffer Write(size_t size, absl::FunctionRef<void(google::protobuf::io::CodedOutputStream&)> write) {
   // gRPC's own choice is a block of up to 1 MiB, although payloads are referred to and never go into it.
   constexpr int kBlockBytes = 1024;
   grpc::ByteBuffer bytes;
-  grpc::ProtoBufferWriter writer(&bytes, kBlockBytes, static_cast<int>(message.ByteSizeLong()));
-  if (message.GetCachedSize() > 0) {
+  grpc::ProtoBufferWriter writer(&bytes, kBlockBytes, static_cast<int>(size));
+  if (size > 0) {
     google::protobuf::io::CodedOutputStream output(&writer);
-    message.SerializeWithCachedSizes(&output);
+    write(output);
   }
   return bytes;
+}
+
+grpc::ByteBuffer Serialize(const google::protobuf::MessageLite& message) {
+  return Write(message.ByteSizeLong(), [&](auto& output) { message.SerializeWithCachedSizes(&output); });
 }
 
 absl::Cord Alias(std::shared_ptr<const std::byte> data, int64_t bytes) {

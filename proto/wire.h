@@ -10,6 +10,7 @@
 #include <optional>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "gemmserve/v1/gemm.grpc.pb.h"
@@ -46,6 +47,8 @@ inline constexpr int kMostStreamCalls = 4096;
 // Consumes `bytes`.
 absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::MessageLite& message);
 grpc::ByteBuffer Serialize(const google::protobuf::MessageLite& message);
+// The `size` bytes that `write` gives its argument.
+grpc::ByteBuffer Write(size_t size, absl::FunctionRef<void(google::protobuf::io::CodedOutputStream&)> write);
 
 // A cord of the `bytes` at `data`, which it keeps alive.
 absl::Cord Alias(std::shared_ptr<const std::byte> data, int64_t bytes);

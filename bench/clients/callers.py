@@ -112,7 +112,9 @@ class Callers:
         with triton.InferenceServerClient(self.address, **tls) as client:
 
             def call(name: str) -> Any:
-                inputs = [triton.InferInput(key, list(x.shape), kind).set_data_from_numpy(x) for key, x in arrays.items()]
+                inputs = [
+                    triton.InferInput(key, list(x.shape), kind).set_data_from_numpy(x) for key, x in arrays.items()
+                ]
                 reply = client.infer("gemm" if case.inline else name, inputs, parameters=options, headers=headers)
                 return reply.as_numpy("D")
 

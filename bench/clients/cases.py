@@ -111,7 +111,9 @@ def cases(random: np.random.Generator, rows: int, side: int) -> Iterator[Case]:
     depth = about(64 * rows + 64 * side)
     yield Case("f32, huge K", normal("f32", 2, depth), [normal("f32", depth, 3, depth=depth)])
     count = about(8 * rows)
-    yield Case("f32, a stack of small products", normal("f32", count, 9, 21), [normal("f32", count, 21, 13)], inline=True)
+    yield Case(
+        "f32, a stack of small products", normal("f32", count, 9, 21), [normal("f32", count, 21, 13)], inline=True
+    )
 
     width = about(side // 16)
     queries, corpus = normal("f16", about(rows // 4 + 2), width), normal("f16", width, about(128 * side))

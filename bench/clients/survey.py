@@ -85,7 +85,9 @@ def time_store(callers: Callers, random: np.random.Generator, size: int) -> None
         path, copy = save(callers.scratch / "w.safetensors", tensors), callers.scratch / "got.safetensors"
         data = path.read_bytes()
         puts = [timed(lambda: callers.gemmctl("put", "w", path)), median(callers.cpp(verb="put", names=["w"], a=path))]
-        print_row("Upload", what, *puts, timed(lambda: client.put("w", tensors)), None, None, timed(lambda: write(data)))
+        print_row(
+            "Upload", what, *puts, timed(lambda: client.put("w", tensors)), None, None, timed(lambda: write(data))
+        )
         gets = [timed(lambda: callers.gemmctl("get", "w", "-o", copy))]
         gets.append(median(callers.cpp(verb="get", names=["w"], output=copy)))
         assert gemmserve.load(copy, "0").tobytes() == tensors["0"].tobytes()
@@ -144,7 +146,9 @@ def main() -> None:
             on_gpu = info.device != "cpu"
             trip = median(repeat(lambda _: clear.client.is_healthy(), [""], flags.seconds)[1])
             print(f"{info.device} ({info.device_name}), seed {flags.seed}. A health check takes {1e3 * trip:.2f} ms.\n")
-            print_row("Case", "Size", "gemmctl", "C++", "Python", "tritonclient", "Device", "Floor" if on_gpu else "NumPy")
+            print_row(
+                "Case", "Size", "gemmctl", "C++", "Python", "tritonclient", "Device", "Floor" if on_gpu else "NumPy"
+            )
             print("|---|---|--:|--:|--:|--:|--:|--:|")
             for rows, side in ((8, 1024), (4096, 4096) if on_gpu else (2048, 1536)):
                 for case in cases(random, rows, side):

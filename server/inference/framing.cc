@@ -1,7 +1,6 @@
 #include "server/inference/framing.h"
 
 #include <grpcpp/support/proto_buffer_reader.h>
-#include <grpcpp/support/proto_buffer_writer.h>
 
 #include <string>
 #include <utility>
@@ -12,6 +11,7 @@
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "google/protobuf/wire_format_lite.h"
 #include "proto/errors.h"
+#include "proto/wire.h"
 #include "server/rpc/call_context.h"
 
 namespace gemmserve {
@@ -22,8 +22,6 @@ using Format = google::protobuf::internal::WireFormatLite;
 
 // Far more than the parameters and the tensors of any request that could succeed.
 constexpr int kMostFields = 256;
-// Tensors are referred to, and never go into a block.
-constexpr int kBlockBytes = 1024;
 
 constexpr uint32_t TagOf(int number) { return Format::MakeTag(number, Format::WIRETYPE_LENGTH_DELIMITED); }
 
@@ -88,10 +86,7 @@ grpc::ByteBuffer SerializeInferResponse(const inference::ModelInferResponse& res
   for (const absl::Cord& tensor : raw) size += FieldBytes(tensor.size());
   const size_t total = stream_error ? FieldBytes(stream_error->size()) + FieldBytes(size) : size;
 
-  grpc::ByteBuffer bytes;
-  grpc::ProtoBufferWriter writer(&bytes, kBlockBytes, static_cast<int>(total));
-  {
-    io::CodedOutputStream output(&writer);
+  return wire::Write(total, [&](io::CodedOutputStream& output) {
     if (stream_error) {
       StartField(inference::ModelStreamInferResponse::kErrorMessageFieldNumber, stream_error->size(), output);
       output.WriteString(*stream_error);
@@ -102,8 +97,7 @@ grpc::ByteBuffer SerializeInferResponse(const inference::ModelInferResponse& res
       StartField(inference::ModelInferResponse::kRawOutputContentsFieldNumber, tensor.size(), output);
       output.WriteCord(tensor);
     }
-  }
-  return bytes;
+  });
 }
 
 }  // namespace gemmserve

@@ -1,7 +1,6 @@
 // The C++ client from its archive, outside the repository, by the commands of the manual.
 #include <cstdlib>
 
-#include "absl/strings/str_replace.h"
 #include "tests/e2e/programs.h"
 
 namespace gemmserve::testing {
@@ -9,11 +8,7 @@ namespace {
 
 TEST_F(Programs, TheExampleBuildsAndRunsAsTheManualSays) {
   StartServer();
-  const std::string page = ReadWholeFile("docs/clients.md");
-  const size_t start = page.find("tar xzf gemmserve-cpp");
-  ASSERT_NE(start, std::string::npos);
-  const std::string commands =
-      absl::StrReplaceAll(page.substr(start, page.find("```", start) - start), {{"127.0.0.1:50051", address_}});
+  const std::string commands = CommandsIn("docs/clients.md", "tar xzf gemmserve-cpp");
   std::filesystem::copy_file("client/sdk/gemmserve-cpp.tar.gz", directory_ / "gemmserve-cpp-linux-x86_64.tar.gz");
   // It has the packages that the manual names.
   const char* environment = std::getenv("GEMMSERVE_BUILD_ENV");

@@ -60,6 +60,7 @@ cc_test(
     name = "tools_test",
     srcs = ["tools_test.cc"],
     data = [
+        "//:docs/api.md",
         "//tools:toolchain",
         "@conda//:curl",
         "@conda//:grpcurl",

@@ -5,6 +5,7 @@
 
 #include "tensor/convert.h"
 #include "tests/e2e/served.h"
+#include "tests/support/elements.h"
 
 namespace gemmserve::testing {
 namespace {

@@ -1,5 +1,6 @@
 #include "tests/e2e/programs.h"
 
+#include "absl/strings/str_replace.h"
 #include "tensor/array_file.h"
 #include "tensor/npy.h"
 
@@ -24,6 +25,12 @@ void Programs::StartServer(const std::string& device, std::vector<std::string> e
 Programs::Outcome Programs::Ctl(std::vector<std::string> arguments) const {
   arguments.insert(arguments.begin(), "client/cli/gemmctl");
   return Run(arguments, {"GEMMSERVE_SERVER=" + address_});
+}
+
+std::string Programs::CommandsIn(const std::string& page, std::string_view start) const {
+  const std::string text = ReadWholeFile(page);
+  const std::string rest = text.substr(text.find(start));
+  return absl::StrReplaceAll(rest.substr(0, rest.find("```")), {{"127.0.0.1:50051", address_}});
 }
 
 std::string Programs::Save(const std::string& name, const Array& array) const {

@@ -20,6 +20,8 @@ class Programs : public ::testing::Test {
 
   void StartServer(const std::string& device = "cpu", std::vector<std::string> environment = {});
   Outcome Ctl(std::vector<std::string> arguments) const;
+  // The block of the manual's `page` from `start` on, for this server.
+  std::string CommandsIn(const std::string& page, std::string_view start) const;
   // Returns the path.
   std::string Save(const std::string& name, const Array& array) const;
 

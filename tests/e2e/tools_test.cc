@@ -17,18 +17,11 @@ TEST_F(Programs, GrpcurlNeedsOnlyReflection) {
   auto grpcurl = [&](const std::string& json, const std::string& method) {
     return Run({"external/conda/grpcurl", "-plaintext", "-d", json, address_, method});
   };
-  auto base64 = [](const std::vector<double>& values) {
-    return absl::Base64Escape(BytesOf(ArrayOf(DType::kF32, {std::ssize(values)}, values)));
-  };
   EXPECT_THAT(Run({"external/conda/grpcurl", "-plaintext", address_, "list"}), Exits(0, "gemmserve.v1.GemmService"));
   EXPECT_THAT(grpcurl(R"({"service": "gemmserve.v1.GemmService"})", "grpc.health.v1.Health/Check"),
               Exits(0, "\"SERVING\""));
-  EXPECT_THAT(
-      grpcurl(R"({"a": {"type": "DATA_TYPE_F32", "rows": 1, "cols": 2, "data": ")" + base64({1, 2}) +
-                  R"("}, "layers": [{"b": {"matrix": {"type": "DATA_TYPE_F32", "rows": 2, "cols": 1, "data": ")" +
-                  base64({3, 4}) + R"("}}}]})",
-              "gemmserve.v1.GemmService/Multiply"),
-      Exits(0, base64({11})));
+  EXPECT_THAT(Run({"bash", "-c", "external/conda/" + CommandsIn("docs/api.md", "grpcurl -plaintext")}),
+              Exits(0, absl::Base64Escape(BytesOf(ArrayOf(DType::kF32, {1}, {11})))));
   EXPECT_THAT(grpcurl("{}", "gemmserve.v1.GemmService/Multiply"), Exits(64 + 3, "a is missing"));
   EXPECT_THAT(grpcurl("{}", "gemmserve.v1.GemmService/GetServerInfo"), Exits(0, "openblas"));
 }

@@ -5,11 +5,15 @@ import re
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import gemmserve
-from support import ROOT
+from support import ROOT, SERVER, assert_same, best, ints
 
 
 def blocks(page, language, server):
@@ -21,6 +25,59 @@ def run(*command, **options):
     done = subprocess.run(command, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=280, **options)
     assert done.returncode == 0, done.stdout
     return done.stdout
+
+
+def with_programs(**variables):
+    return {
+        **os.environ,
+        "PATH": f"{Path(SERVER).parent}:{ROOT}/bazel-bin/client/cli:{os.environ['PATH']}",
+        **variables,
+    }
+
+
+def test_gemmctl_examples(server, tmp_path):
+    shapes = {"x": (3, 8), "queries": (2, 8), "corpus": (40, 8), "w1": (5, 8), "b1": (5,), "w2": (4, 5)}
+    x, queries, corpus, w1, b1, w2 = arrays = [ints(*shape) for shape in shapes.values()]
+    for name, array in zip(shapes, arrays, strict=True):
+        np.save(tmp_path / name, array)
+    save_file({"h.0.mlp.c_fc.weight": w1.T.copy(), "other": b1}, tmp_path / "model.safetensors")
+    products, models = (block for block in blocks("docs/clients.md", "sh", server) if block.startswith("gemmctl"))
+    run("bash", "-euc", products, cwd=tmp_path, env=with_programs(GEMMSERVE_SERVER=server.address))
+    assert_same(np.load(tmp_path / "y.npy"), x @ w1.T)
+    assert_same(np.load(tmp_path / "rows.npy"), best(queries @ corpus.T, 10)[1])
+    run("bash", "-euc", models, cwd=tmp_path, env=with_programs(GEMMSERVE_SERVER=server.address))
+    y = np.maximum(x @ w1.T + b1, 0) @ w2.T
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), y / np.linalg.norm(y, axis=1, keepdims=True), rtol=1e-5)
+
+
+def test_model_metadata_example(server, sync, tmp_path):
+    (metadata,) = blocks("docs/api.md", "json", server)
+    tensors = {"fc.weight": ints(6, 4), "fc.bias": ints(6), "proj.weight": ints(6, 30)}
+    save_file(tensors, tmp_path / "model.safetensors", {"gemmserve.model": metadata})
+    sync.put("listed", tmp_path / "model.safetensors")
+    assert sync.run("listed", ints(2, 4)).indices.shape == (2, 10)
+
+
+def test_security_example(server, tmp_path):
+    *preparation, serve = blocks("docs/security.md", "sh", server)[0].splitlines()
+    run("bash", "-euc", "\n".join(preparation), cwd=tmp_path)
+    environment = with_programs(
+        GEMMSERVE_LISTEN="127.0.0.1:0", GEMMSERVE_METRICS_LISTEN="127.0.0.1:0", GEMMSERVE_STORE=str(tmp_path / "store")
+    )
+    with subprocess.Popen(serve.split(), cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True) as guarded:
+        try:
+            port = next(line for line in guarded.stderr if "serving on" in line).rpartition(":")[2].strip()
+            command = blocks("docs/security.md", "sh", SimpleNamespace(address=f"localhost:{port}"))[1]
+            assert "largest message" in run("bash", "-c", command, cwd=tmp_path, env=environment)
+        finally:
+            guarded.terminate()
+
+
+def test_client_benchmarks(server):
+    compare = ["bench/clients/compare.py", "--server", server.address, "--size", "64", "--seconds", "0.05"]
+    assert "ModelInfer" in run(sys.executable, *compare, cwd=ROOT)
+    survey = run(sys.executable, "bench/clients/survey.py", "with C", "--seed", "1", "--seconds", "0", cwd=ROOT)
+    assert survey.count("| f16, B inline, with C |") == 2
 
 
 def test_python_examples(server, tmp_path):

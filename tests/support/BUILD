@@ -17,6 +17,12 @@ cc_library(
     deps = ["//tensor:matrix"],
 )
 
+cc_library(
+    name = "elements",
+    hdrs = ["elements.h"],
+    deps = ["//tensor:convert"],
+)
+
 cuda_library(
     name = "device_oracle",
     srcs = ["device_oracle.cu"],
@@ -30,8 +36,8 @@ cc_library(
     hdrs = ["device_matrix.h"],
     deps = [
         ":device_oracle",
+        ":elements",
         "//kernels",
-        "//tensor:convert",
     ],
 )
 
@@ -56,6 +62,7 @@ cc_library(
     srcs = ["arrays.cc"],
     hdrs = ["arrays.h"],
     deps = [
+        ":elements",
         ":error_bound",
         "//tensor:array",
         "@conda//:gtest",

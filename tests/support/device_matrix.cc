@@ -6,6 +6,7 @@
 
 #include "absl/log/check.h"
 #include "tensor/convert.h"
+#include "tests/support/elements.h"
 #include "tests/support/layer_oracle.h"
 
 namespace gemmserve::testing {

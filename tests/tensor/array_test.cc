@@ -6,6 +6,7 @@
 #include "tensor/promotion.h"
 #include "tensor/text.h"
 #include "tests/support/arrays.h"
+#include "tests/support/elements.h"
 
 namespace gemmserve::testing {
 namespace {

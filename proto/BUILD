@@ -18,6 +18,7 @@ cc_library(
     ],
     hdrs = [
         "errors.h",
+        "version.h",
         "wire.h",
     ],
     visibility = [

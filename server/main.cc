@@ -91,27 +91,30 @@ absl::Status Serve(const Flags& flags, std::string_view program) {
 
 void DefineFlags(CLI::App& app, Flags& flags) {
   ServerOptions& server = flags.server;
-  app.add_option("--listen", server.listen, "HOST:PORT or unix:PATH for gRPC.");
-  app.add_option("--metrics-listen", server.metrics_listen, "HOST:PORT for Prometheus.");
-  app.add_option("--health-listen", server.health_listen, "HOST:PORT that answers only gRPC health, without TLS.");
-  app.add_option("--device", flags.device, "auto, cuda, cuda:N or cpu. auto takes the CPU only if there is no GPU.");
-  app.add_option("--store", server.store, "The directory of safetensors files.");
+  const CLI::Validator positive = CLI::Range(1, 1 << 30).description("");
+  app.add_option("--listen", server.listen, "For gRPC. It may also be unix:PATH.")->type_name("HOST:PORT");
+  app.add_option("--metrics-listen", server.metrics_listen, "For Prometheus.")->type_name("HOST:PORT");
+  app.add_option("--health-listen", server.health_listen, "Answers only gRPC health, without TLS.")
+      ->type_name("HOST:PORT");
+  app.add_option("--device", flags.device, "auto takes the CPU only if there is no GPU.")
+      ->type_name("auto|cuda|cuda:N|cpu");
+  app.add_option("--store", server.store, "The directory of safetensors files.")->type_name("DIR");
   app.add_option_function<int64_t>(
          "--store-mib", [&server](int64_t mib) { server.store_limit_bytes = mib << 20; },
          "The most that uploads may grow the store to. The default is what its disk has room for.")
-      ->check(CLI::Range(1, 1 << 30));
+      ->check(positive);
   app.add_option("--staging-mib", flags.staging_mib,
-                 "Host memory for the requests in progress. A message may have a quarter.")
-      ->transform(CLI::Range(64, 1 << 20));
+                 "Host memory for the requests in progress, at least 64. A message may have a quarter.")
+      ->transform(CLI::Range(64, 1 << 20).description(""));
   app.add_option_function<int64_t>(
          "--weights-mib", [&server](int64_t mib) { server.weight_budget_bytes = mib << 20; },
          "Device memory for stored weights. The default is 80% of a GPU's free memory, or half of the host's.")
-      ->check(CLI::Range(1, 1 << 30));
+      ->check(positive);
   app.add_option_function<int>(
          "--connection-age-seconds", [&server](int seconds) { server.connection_age = absl::Seconds(seconds); },
          "After this a client must connect again, and so finds new replicas. Its open calls go on.")
       ->default_str(absl::StrCat(absl::ToInt64Seconds(server.connection_age)))
-      ->check(CLI::Range(1, 1 << 30));
+      ->check(positive);
   app.add_flag("--shared-memory", server.shared_memory, "Let clients on this host pass matrices in shared memory.");
 
   auto add_file = [&app](const char* name, std::filesystem::path& path, const char* help) {

@@ -27,7 +27,7 @@ if [[ $1 == package ]]; then
   bazel build //server:gemmserve //client/cli:gemmctl //client/sdk:gemmserve-cpp
   install -m 644 bazel-bin/client/sdk/gemmserve-cpp.tar.gz dist/gemmserve-cpp-linux-x86_64.tar.gz
   install_programs "$stage/$name" bazel-bin/server/gemmserve=bin/gemmserve bazel-bin/client/cli/gemmctl=bin/gemmctl
-  cp -r README.md docs proto/gemmserve/v1/gemm.proto "$stage/$name/"
+  cp -r README.md CHANGELOG.md docs proto/gemmserve/v1/gemm.proto "$stage/$name/"
 else
   name=gemmserve-gpu-bundle archive=dist/gemmserve-gpu-bundle.tar.xz
   # Programs keep the paths that they have under bazel-bin, where tests and benchmarks look for each other.

@@ -86,23 +86,24 @@ void AddBenchCommand(CLI::App& app, Action& action) {
       *app.add_subcommand("bench", "Load the server with products by temporary weights, and check every result.");
   command.option_defaults()->always_capture_default();
   // Sums of this many small integers are exact in FP32.
-  const CLI::Range side(1, 1 << 22);
+  const CLI::Validator side = CLI::Range(1, 1 << 22).description("");
   command.add_option("-m", arguments->spec.m, "Rows of A.")->check(side);
   command.add_option("-n", arguments->spec.n, "Columns of the weights.")->check(side);
   command.add_option("-k", arguments->spec.k, "Columns of A.")->check(side);
   AddChoice(command, "--dtype", arguments->spec.type, ChoicesOf(kDTypes), "The type of everything.")
       ->default_str("f16");
   command.add_option("--top-k", arguments->spec.top_k, "Ask for only this many values of each row, as f32 or f64.")
-      ->check(CLI::Range(int64_t{0}, kMaxTopK));
+      ->check(CLI::Range(int64_t{0}, kMaxTopK).description(""));
   command.add_option("--weights", arguments->spec.weights, "How many weights to spread over.")
-      ->check(CLI::Range(1, 100000));
+      ->check(CLI::Range(1, 100000).description(""));
   command.add_option("--in-flight", arguments->load.sender.slots, "The most requests at a time.")
-      ->check(CLI::Range(1, 1 << 20));
+      ->check(CLI::Range(1, 1 << 20).description(""));
   command
       .add_option("--rate", arguments->load.rate,
                   "Requests a second, with latency counted from when each was due. 0 sends as fast as answers come.")
-      ->check(CLI::NonNegativeNumber);
-  command.add_option("--seconds", arguments->seconds, "How long to measure.")->check(CLI::Range(0.01, 86400.0));
+      ->check(CLI::NonNegativeNumber.description(""));
+  command.add_option("--seconds", arguments->seconds, "How long to measure.")
+      ->check(CLI::Range(0.01, 86400.0).description(""));
   AddChoice(command, "--transport", arguments->load.sender.transport,
             std::map<std::string, Transport>{{"unary", Transport::kUnary},
                                              {"client", Transport::kClient},

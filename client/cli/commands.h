@@ -8,6 +8,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "absl/strings/str_join.h"
 #include "client/cpp/client.h"
 #include "tensor/array_file.h"
 
@@ -33,7 +34,8 @@ CLI::Option* AddChoice(CLI::App& command, const std::string& name, T& target,
   return command
       .add_option_function<std::string>(
           name, [&target, choices](const std::string& choice) { target = choices.at(choice); }, help)
-      ->check(CLI::IsMember(choices));
+      ->type_name(absl::StrJoin(choices, "|", [](std::string* out, const auto& choice) { *out += choice.first; }))
+      ->check(CLI::IsMember(choices).description(""));
 }
 
 // Types or activations, by their names.

@@ -4,7 +4,9 @@
 
 #include "absl/log/initialize.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
+#include "proto/version.h"
 
 namespace {
 
@@ -29,6 +31,7 @@ int main(int argc, char** argv) {
   CLI::App app("The command-line client of gemmserve.", "gemmctl");
   std::string address = "127.0.0.1:50051";
   app.add_option("--server", address, "HOST:PORT, unix:PATH, or ipv4:IP:PORT,IP:PORT for replicas.")
+      ->type_name("ADDRESS")
       ->envname("GEMMSERVE_SERVER")
       ->capture_default_str();
   gemmserve::SecurityOptions security;
@@ -40,6 +43,13 @@ int main(int argc, char** argv) {
   cli::AddModelCommand(app, action);
   cli::AddServerCommands(app, action);
   cli::AddBenchCommand(app, action);
+  app.set_version_flag("--version", std::string(gemmserve::kVersion));
+  app.failure_message([](const CLI::App* parsed, const CLI::Error& error) {
+    if (!parsed->get_subcommands().empty()) return CLI::FailureMessage::simple(parsed, error);
+    auto name = [](std::string* out, const CLI::App* command) { *out += command->get_name(); };
+    return absl::StrCat(CLI::FailureMessage::simple(parsed, error), "The commands are ",
+                        absl::StrJoin(parsed->get_subcommands({}), ", ", name), ".\n");
+  });
   CLI11_PARSE(app, argc, argv);
 
   absl::InitializeLog();

@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 
+#include "proto/version.h"
 #include "server/batch/scheduler.h"
 #include "server/batch/staging_pool.h"
 #include "server/batch/watched_engine.h"
@@ -19,8 +20,6 @@
 #include "server/store/weight_cache.h"
 
 namespace gemmserve {
-
-inline constexpr std::string_view kVersion = "0.1.0";
 
 // A B that a client keeps on the device.
 struct HeldOperand {

@@ -3,6 +3,7 @@
 
 #include <csignal>
 
+#include "proto/version.h"
 #include "server/engine/cuda_engine.h"
 #include "tensor/array_file.h"
 
@@ -50,6 +51,8 @@ TEST_F(Programs, AFailedCommandSaysWhyAndKeepsItsOutputFile) {
   EXPECT_THAT(Ctl({"multiply", a, a, "-o", out, "--transpose-b", "--alpha", "1e99"}), Exits(1, "alpha"));
   EXPECT_THAT(Ctl({"multiply", a, a, "-o", out, "--transpose-b", "--out-dtype", "bf16"}), Exits(1, ".safetensors"));
   EXPECT_THAT(Ctl({"multiply", a, "@absent", "-o", out}), Exits(1, "no file \"absent\""));
+  EXPECT_THAT(Ctl({"mult"}), Exits(106, "The commands are multiply, run, put"));
+  EXPECT_THAT(Ctl({"--version"}), Exits(0, kVersion));
   EXPECT_THAT(Ctl({"get", "absent", "-o", out}), Exits(1, "no file \"absent\""));
   EXPECT_THAT(Ctl({"put", "w", out}), Exits(1, "out.npy\": the file is truncated"));
   EXPECT_THAT(Ctl({"put", "../w", a}), Exits(1, "not a valid name"));

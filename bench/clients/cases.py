@@ -49,7 +49,7 @@ class Case:
         bs = [(b.T if self.options.get("transpose_b") else b).astype(wide) for b in self.bs]
         addends = [self.options[name].astype(wide) for name in ("c", "bias") if name in self.options]
 
-        def work() -> Array:
+        def work() -> Any:
             x: Array = a
             for b in bs:
                 x = x @ b

@@ -48,7 +48,8 @@ def floor(case: Case, result_bytes: int, link: float) -> float:
 
 def time_case(case: Case, callers: Callers, server: Server, link: float | None) -> None:
     held = {name: value for name, value in case.options.items() if name != "precision"}
-    medians, busy = [], 0.0
+    medians: list[float] = []
+    busy = 0.0
     for interface in INTERFACES:
         names = [f"{interface.__name__}-{i}" for i in range(LEAST_CALLS)] if case.cold else ["model"]
         for name in names if not case.inline and (case.cold or not medians) else []:

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/cpp/client.h"
 #include "tensor/array_file.h"
@@ -55,7 +56,10 @@ inline constexpr const char* kOperandHelp =
 
 // Maps a file, or downloads what is stored.
 inline absl::StatusOr<Array> Fetch(Client& client, const std::string& operand) {
-  return operand.starts_with('@') ? client.Get(operand.substr(1)) : LoadArray(ArrayPath::Parse(operand));
+  if (operand.starts_with('@')) return client.Get(operand.substr(1));
+  absl::StatusOr<Array> array = LoadArray(ArrayPath::Parse(operand));
+  if (!absl::IsNotFound(array.status()) || operand.find('.') != std::string::npos) return array;
+  return absl::NotFoundError(absl::StrCat(array.status().message(), "; stored weights are written @NAME"));
 }
 
 // A stored name, which may be spelled as an operand.

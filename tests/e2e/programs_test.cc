@@ -51,6 +51,7 @@ TEST_F(Programs, AFailedCommandSaysWhyAndKeepsItsOutputFile) {
   EXPECT_THAT(Ctl({"multiply", a, a, "-o", out, "--transpose-b", "--alpha", "1e99"}), Exits(1, "alpha"));
   EXPECT_THAT(Ctl({"multiply", a, a, "-o", out, "--transpose-b", "--out-dtype", "bf16"}), Exits(1, ".safetensors"));
   EXPECT_THAT(Ctl({"multiply", a, "@absent", "-o", out}), Exits(1, "no file \"absent\""));
+  EXPECT_THAT(Ctl({"multiply", a, "head", "-o", out}), Exits(1, "stored weights are written @NAME"));
   EXPECT_THAT(Ctl({"mult"}), Exits(106, "The commands are multiply, run, put"));
   EXPECT_THAT(Ctl({"--version"}), Exits(0, kVersion));
   EXPECT_THAT(Ctl({"get", "absent", "-o", out}), Exits(1, "no file \"absent\""));

@@ -45,8 +45,10 @@ struct ReadyLayer {
 
   absl::StatusOr<ConstView> Find(const Parameter& parameter, DType type, CpuThreads& threads) {
     if (parameter.weights != nullptr) return static_cast<const CpuWeights&>(*parameter.weights)[parameter.index];
-    if (IsReady(parameter.matrix, type)) return parameter.matrix;
-    ABSL_ASSIGN_OR_RETURN(converted.emplace_back(), CpuWeights::Of({parameter.matrix}, type, threads));
+    // A bias must have no gaps between its values.
+    const ConstView& matrix = parameter.matrix;
+    if (IsReady(matrix, type) && (matrix.cols > 1 || matrix.row_stride == 1)) return matrix;
+    ABSL_ASSIGN_OR_RETURN(converted.emplace_back(), CpuWeights::Of({matrix}, type, threads));
     return (*converted.back())[0];
   }
 };

@@ -109,6 +109,18 @@ TEST_P(LayersTest, BiasAndEachActivationForAnyTypesShapesAndOrders) {
   }
 }
 
+TEST_P(LayersTest, OneRowAndABiasMayHaveGapsBetweenTheirValues) {
+  for (const DType type : kDTypes) {
+    const Array spaced = ArrayOf(type, {4, 1}, {1, NAN, NAN, 2});
+    v1::MultiplyRequest request = RequestOf(spaced, ArrayOf(type, {2, 2}, {1, 2, 3, 4}));
+    request.mutable_a()->set_rows(2);
+    request.mutable_a()->set_leading_dimension(3);
+    request.set_transpose_a(true);
+    *request.mutable_layers(0)->mutable_bias()->mutable_matrix() = request.a();
+    EXPECT_THAT(Values(request), ElementsAre(8, 12));
+  }
+}
+
 TEST_P(LayersTest, ActivationsAreAccurateEverywhereAndHaveTheirLimits) {
   std::vector<double> inputs = {-INFINITY, INFINITY, NAN, -3e38, 3e38, -1e4, 1e4, 1e-30, -1e-30, 0};
   for (int i = -4000; i <= 4000; ++i) inputs.push_back(i * std::abs(i) / 131072.0);

@@ -47,8 +47,8 @@ __global__ void __launch_bounds__(kDotThreads, 2) Dot(const __grid_constant__ Ta
   };
   if (const unsigned ahead = begin + member * 32; ahead < end) {
     PrefetchA(task, tile.row + row, ahead);
-#pragma unroll
-    for (int col = 0; col < kCols; ++col) PrefetchToL2(column(col) + ahead);
+    // Only once, since prefetches of one line queue up in the L2.
+    for (int col = 0; col < kCols && tile.row + row == 0; ++col) PrefetchToL2(column(col) + ahead);
   }
   AwaitPreviousKernel();
   LetNextKernelStart();

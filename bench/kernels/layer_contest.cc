@@ -107,7 +107,9 @@ Outcome CompeteAsLayer(const kernels::Device& device, const Timer& timer, const 
     problem.activation = Activation::kGelu;
     fused.push_back({problem});
   }
-  const std::vector<double> times = timer.Race(std::vector{Enter(device, fused), Enter(device, bare)}, sets, kRounds);
+  // A GPU lowers its clock after some 50 ms of this. In a short race the two medians could fall on either side of that.
+  const std::vector<double> times =
+      timer.Race(std::vector{Enter(device, fused), Enter(device, bare)}, sets, 10 * kRounds);
   const std::vector<double> biases = testing::Download(bias.view());
   for (int set = 0; set < sets; ++set) {
     const std::vector<double> sums = testing::Download(inputs[set].scores.view());

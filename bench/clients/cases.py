@@ -49,7 +49,7 @@ class Case:
         bs = [(b.T if self.options.get("transpose_b") else b).astype(wide) for b in self.bs]
         addends = [self.options[name].astype(wide) for name in ("c", "bias") if name in self.options]
 
-        def work() -> Any:
+        def work() -> Array:
             x: Array = a
             for b in bs:
                 x = x @ b
@@ -82,7 +82,7 @@ def cases(random: np.random.Generator, rows: int, side: int) -> Iterator[Case]:
     m, n, k = about(rows), about(side), about(side)
 
     def normal(kind: str, *shape: int, depth: int = 1) -> Array:
-        return (random.standard_normal(shape, np.float32) / np.float32(depth**0.5)).astype(TYPES[kind])
+        return np.asarray(random.standard_normal(shape, np.float32) / np.float32(depth**0.5), TYPES[kind])
 
     def pair(kind: str) -> tuple[Array, list[Array]]:
         return normal(kind, m, k), [normal(kind, k, n, depth=k)]

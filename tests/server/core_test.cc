@@ -57,7 +57,10 @@ class CoreTest : public ::testing::Test {
     job.arrival = absl::Now();
     if (random() % 4 == 0) job.deadline = job.arrival + absl::Microseconds(random() % 4000);
     auto submit = [&](const absl::StatusOr<WeightCache::Found>& found) {
-      if (!found.ok()) return job.Finish(found.status());
+      if (!found.ok()) {
+        EXPECT_TRUE(absl::IsCancelled(found.status()) || absl::IsDeadlineExceeded(found.status())) << found.status();
+        return job.Finish(found.status());
+      }
       job.layers = {{{DType::kF32, DType::kF32}, {wanted[0].layout, found->front()}}};
       scheduler_.Submit(std::array<Job*, 1>{&job});
     };

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
+from gemmserve._arrays import FLOATS
+
 Array = npt.NDArray[Any]
-TYPES: dict[str, Any] = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 
 
 def _gelu_tanh(x: Array) -> Any:
@@ -44,7 +44,7 @@ class Case:
 
     def peer(self, step: int = 1) -> Callable[[], Array]:
         """The same work in NumPy, for every `step`th row, on operands that already have the type of the sums."""
-        wide = np.result_type(np.float32, np.float64 if self.a.itemsize == 8 else np.float32)
+        wide = np.float64 if self.a.itemsize == 8 else np.float32
         a = (self.a.T if self.options.get("transpose_a") else self.a)[..., ::step, :].astype(wide)
         bs = [(b.T if self.options.get("transpose_b") else b).astype(wide) for b in self.bs]
         addends = [self.options[name].astype(wide) for name in ("c", "bias") if name in self.options]
@@ -82,12 +82,12 @@ def cases(random: np.random.Generator, rows: int, side: int) -> Iterator[Case]:
     m, n, k = about(rows), about(side), about(side)
 
     def normal(kind: str, *shape: int, depth: int = 1) -> Array:
-        return np.asarray(random.standard_normal(shape, np.float32) / np.float32(depth**0.5), TYPES[kind])
+        return np.asarray(random.standard_normal(shape, np.float32) / np.float32(depth**0.5), FLOATS[kind])
 
     def pair(kind: str) -> tuple[Array, list[Array]]:
         return normal(kind, m, k), [normal(kind, k, n, depth=k)]
 
-    for kind in TYPES:
+    for kind in FLOATS:
         yield Case(kind, *pair(kind))
     a, (b,) = pair("f16")
     yield Case("f16, TLS and a token", a, [b], secure=True)

@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,10 @@ MEMORY_BYTES_PER_SECOND = 3e12
 def median(times: list[float]) -> float:
     """The first call connects, and loads the weights."""
     return statistics.median(times[1:])
+
+
+def median_of_calls(call: Callable[[], object], seconds: float) -> float:
+    return median(repeat(lambda _: call(), [""], seconds)[1])
 
 
 def print_row(*cells: str | float | None) -> None:
@@ -61,8 +66,7 @@ def time_case(case: Case, callers: Callers, server: Server, link: float | None) 
         case.check(result)
         medians.append(median(times))
     if link is None:
-        peer = case.peer()
-        reference = median(repeat(lambda _: peer(), [""], callers.seconds)[1])
+        reference = median_of_calls(case.peer(), callers.seconds)
     else:
         reference = floor(case, result.nbytes + (8 * result.size if case.top_k else 0), link)
     depth = case.bs[0].shape[-1 if case.options.get("transpose_b") else -2]
@@ -72,10 +76,7 @@ def time_case(case: Case, callers: Callers, server: Server, link: float | None) 
 
 def time_store(callers: Callers, random: np.random.Generator, size: int) -> None:
     """Beside each is what Python takes to write the same file durably, or to read it."""
-    client, seconds = callers.client, callers.seconds
-
-    def timed(call: Callable[[], object]) -> float:
-        return median(repeat(lambda _: call(), [""], seconds)[1])
+    client, timed = callers.client, partial(median_of_calls, seconds=callers.seconds)
 
     def write(data: bytes) -> None:
         with (callers.scratch / "copy").open("wb") as file:
@@ -145,7 +146,7 @@ def main() -> None:
             tls = Callers(flags.programs, scratch, flags.seconds, secure.address, {"tls_ca": cert, "token_file": token})
             info = clear.client.info()
             on_gpu = info.device != "cpu"
-            trip = median(repeat(lambda _: clear.client.is_healthy(), [""], flags.seconds)[1])
+            trip = median_of_calls(clear.client.is_healthy, flags.seconds)
             print(f"{info.device} ({info.device_name}), seed {flags.seed}. A health check takes {1e3 * trip:.2f} ms.\n")
             print_row(
                 "Case", "Size", "gemmctl", "C++", "Python", "tritonclient", "Device", "Floor" if on_gpu else "NumPy"

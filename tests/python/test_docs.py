@@ -6,7 +6,6 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,8 +15,8 @@ import gemmserve
 from support import ROOT, SERVER, assert_same, best, ints
 
 
-def blocks(page, language, server):
-    text = (ROOT / page).read_text().replace("localhost:50051", server.address)
+def blocks(page, language, address):
+    text = (ROOT / page).read_text().replace("localhost:50051", address)
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
@@ -41,7 +40,9 @@ def test_gemmctl_examples(server, tmp_path):
     for name, array in zip(shapes, arrays, strict=True):
         np.save(tmp_path / name, array)
     save_file({"h.0.mlp.c_fc.weight": w1.T.copy(), "other": b1}, tmp_path / "model.safetensors")
-    products, models = (block for block in blocks("docs/clients.md", "sh", server) if block.startswith("gemmctl"))
+    products, models = (
+        block for block in blocks("docs/clients.md", "sh", server.address) if block.startswith("gemmctl")
+    )
     run("bash", "-euc", products, cwd=tmp_path, env=with_programs(GEMMSERVE_SERVER=server.address))
     assert_same(np.load(tmp_path / "y.npy"), x @ w1.T)
     assert_same(np.load(tmp_path / "rows.npy"), best(queries @ corpus.T, 10)[1])
@@ -51,7 +52,7 @@ def test_gemmctl_examples(server, tmp_path):
 
 
 def test_model_metadata_example(server, sync, tmp_path):
-    (metadata,) = blocks("docs/api.md", "json", server)
+    (metadata,) = blocks("docs/api.md", "json", server.address)
     tensors = {"fc.weight": ints(6, 4), "fc.bias": ints(6), "proj.weight": ints(6, 30)}
     save_file(tensors, tmp_path / "model.safetensors", {"gemmserve.model": metadata})
     sync.put("listed", tmp_path / "model.safetensors")
@@ -59,7 +60,7 @@ def test_model_metadata_example(server, sync, tmp_path):
 
 
 def test_security_example(server, tmp_path):
-    *preparation, serve = blocks("docs/security.md", "sh", server)[0].splitlines()
+    *preparation, serve = blocks("docs/security.md", "sh", server.address)[0].splitlines()
     run("bash", "-euc", "\n".join(preparation), cwd=tmp_path)
     environment = with_programs(
         GEMMSERVE_LISTEN="127.0.0.1:0", GEMMSERVE_METRICS_LISTEN="127.0.0.1:0", GEMMSERVE_STORE=str(tmp_path / "store")
@@ -67,7 +68,7 @@ def test_security_example(server, tmp_path):
     with subprocess.Popen(serve.split(), cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True) as guarded:
         try:
             port = next(line for line in guarded.stderr if "serving on" in line).rpartition(":")[2].strip()
-            command = blocks("docs/security.md", "sh", SimpleNamespace(address=f"localhost:{port}"))[1]
+            command = blocks("docs/security.md", "sh", f"localhost:{port}")[1]
             assert "largest message" in run("bash", "-c", command, cwd=tmp_path, env=environment)
         finally:
             guarded.terminate()
@@ -81,7 +82,7 @@ def test_client_benchmarks(server):
 
 
 def test_python_examples(server, tmp_path):
-    programs = ["\n".join(blocks(page, "python", server)) for page in ("README.md", "docs/python.md")]
+    programs = ["\n".join(blocks(page, "python", server.address)) for page in ("README.md", "docs/python.md")]
     assert any(programs)
     for program in programs:
         run(sys.executable, "-W", "error", "-c", program, cwd=tmp_path)
@@ -89,8 +90,8 @@ def test_python_examples(server, tmp_path):
 
 def test_inference_protocol_examples(server, tmp_path):
     page = "docs/inference-protocol.md"
-    run(sys.executable, "-c", "\n".join(blocks(page, "python", server)), cwd=tmp_path)
-    (command,) = blocks(page, "sh", server)
+    run(sys.executable, "-c", "\n".join(blocks(page, "python", server.address)), cwd=tmp_path)
+    (command,) = blocks(page, "sh", server.address)
     (tmp_path / "perf_analyzer").symlink_to(ROOT / "tools/python-perf-analyzer.sh")
     output = run("bash", "-c", command, cwd=tmp_path, env={**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"})
     assert float(re.search(r"Throughput: ([\d.]+) infer/sec", output)[1]) > 0

@@ -66,6 +66,8 @@ cc_library(
     srcs = [
         "array.cc",
         "array_file.cc",
+        "encoding.cc",
+        "encoding.h",
         "npy.cc",
     ],
     hdrs = [

@@ -5,7 +5,9 @@
 #include <system_error>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "tensor/encoding.h"
 #include "tensor/format.h"
 #include "tensor/npy.h"
 #include "tensor/safetensors.h"
@@ -23,9 +25,14 @@ absl::StatusOr<Array> Load(const ArrayPath& path) {
   }
   ABSL_ASSIGN_OR_RETURN(const SafetensorsHeader header, SafetensorsHeader::Read(file));
   ABSL_ASSIGN_OR_RETURN(const TensorEntry* entry, header.Find(path.tensor));
-  ABSL_ASSIGN_OR_RETURN(const DType type, TypeOfSafetensorsName(entry->type));
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<std::byte> mapped, file.Map(entry->offset + entry->bytes, false));
-  return Array{type, entry->shape, Order::kRowMajor, {mapped, mapped.get() + entry->offset}};
+  const std::shared_ptr<std::byte> elements(mapped, mapped.get() + entry->offset);
+  if (const std::optional<int> bytes = SizeOfSafetensorsInteger(entry->type)) {
+    ABSL_RETURN_IF_ERROR(entry->CheckSize(*bytes));
+    return DecodeArray({absl::ascii_tolower(entry->type[0]), *bytes}, entry->shape, Order::kRowMajor, elements);
+  }
+  ABSL_ASSIGN_OR_RETURN(const DType type, TypeOfSafetensorsName(entry->type));
+  return Array{type, entry->shape, Order::kRowMajor, elements};
 }
 
 }  // namespace

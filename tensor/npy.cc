@@ -2,9 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cmath>
-#include <cstring>
 #include <optional>
 #include <string_view>
 
@@ -14,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "tensor/encoding.h"
 #include "tensor/format.h"
 #include "tensor/text.h"
 
@@ -25,9 +23,7 @@ constexpr uint32_t kMaxHeaderBytes = 1 << 20;
 absl::Status Unreadable(const auto&... parts) { return absl::FailedPreconditionError(absl::StrCat(parts...)); }
 
 struct Header {
-  char kind = 0;
-  int element_bytes = 0;
-  bool big_endian = false;
+  Encoding encoding;
   Order order = Order::kRowMajor;
   Shape shape;
   int64_t data_offset = 0;
@@ -56,22 +52,23 @@ std::optional<Shape> ParseShape(std::string_view value) {
   return shape;
 }
 
-absl::Status ParseType(std::string_view value, Header& header) {
+absl::Status ParseType(std::string_view value, Encoding& encoding) {
   if (value.starts_with('[')) return Unreadable("it is a structured array; save one field as a plain array of floats");
   const size_t end = value.empty() ? std::string_view::npos : value.find(value[0], 1);
   if (end == std::string_view::npos || end < 3) return Unreadable("the header has no valid 'descr'");
   const std::string_view type = value.substr(1, end - 1);
-  header.big_endian = type[0] == '>';
-  header.kind = type[1];
-  if (header.kind == 'c') return Unreadable("it is a complex array; multiply its .real and .imag parts separately");
-  if (header.kind == 'O') return Unreadable("it is an array of pickled Python objects; convert it with astype(float)");
+  encoding.big_endian = type[0] == '>';
+  encoding.kind = type[1];
+  if (encoding.kind == 'c') return Unreadable("it is a complex array; multiply its .real and .imag parts separately");
+  if (encoding.kind == 'O')
+    return Unreadable("it is an array of pickled Python objects; convert it with astype(float)");
   if (type.substr(1) == "V2") {
     return Unreadable("its elements are 2 untyped bytes, which is how NumPy saves bfloat16; save it as safetensors");
   }
-  const bool sized = absl::SimpleAtoi(type.substr(2), &header.element_bytes) &&
-                     std::ranges::count(std::array{1, 2, 4, 8}, header.element_bytes) > 0;
-  const bool integer = header.kind == 'i' || header.kind == 'u' || header.kind == 'b';
-  if (sized && (integer || (header.kind == 'f' && header.element_bytes > 1))) return absl::OkStatus();
+  const bool sized = absl::SimpleAtoi(type.substr(2), &encoding.bytes) &&
+                     std::ranges::count(std::array{1, 2, 4, 8}, encoding.bytes) > 0;
+  const bool integer = encoding.kind == 'i' || encoding.kind == 'u' || encoding.kind == 'b';
+  if (sized && (integer || (encoding.kind == 'f' && encoding.bytes > 1))) return absl::OkStatus();
   return Unreadable("its type ", Quote(type), " cannot be multiplied; convert it with astype(float)");
 }
 
@@ -89,7 +86,7 @@ absl::StatusOr<Header> ReadHeader(const File& file) {
   ABSL_RETURN_IF_ERROR(file.ReadAt(std::ssize(start) + length_bytes, std::as_writable_bytes(std::span(text))));
 
   Header header{.data_offset = std::ssize(start) + length_bytes + length};
-  ABSL_RETURN_IF_ERROR(ParseType(ValueOf(text, "descr"), header));
+  ABSL_RETURN_IF_ERROR(ParseType(ValueOf(text, "descr"), header.encoding));
   const std::string_view fortran = ValueOf(text, "fortran_order");
   if (!fortran.starts_with("True") && !fortran.starts_with("False")) {
     return Unreadable("the header has no valid 'fortran_order'");
@@ -99,30 +96,6 @@ absl::StatusOr<Header> ReadHeader(const File& file) {
   if (!shape) return Unreadable("the header has no valid 'shape'");
   header.shape = *std::move(shape);
   return header;
-}
-
-// Copies elements that cannot be used as they are.
-absl::Status Decode(const Header& header, const std::byte* from, const Array& to) {
-  const int unused_bits = 64 - 8 * header.element_bytes;
-  const int64_t size = SizeOf(to.type);
-  const int64_t count = to.bytes() / size;
-  for (int64_t i = 0; i < count; ++i) {
-    uint64_t bits = 0;
-    std::memcpy(&bits, from + i * header.element_bytes, header.element_bytes);
-    if (header.big_endian) bits = __builtin_bswap64(bits) >> unused_bits;
-    if (header.kind != 'f') {
-      const __int128 exact =
-          header.kind == 'i' ? __int128{static_cast<int64_t>(bits << unused_bits) >> unused_bits} : bits;
-      const double value =
-          header.kind == 'i' ? static_cast<double>(static_cast<int64_t>(exact)) : static_cast<double>(bits);
-      if (std::abs(value) >= 0x1p53 && static_cast<__int128>(value) != exact) {
-        return Unreadable("integer number ", i, " is too large for f64 to hold exactly; round it with astype(float)");
-      }
-      bits = std::bit_cast<uint64_t>(value);
-    }
-    std::memcpy(to.data.get() + i * size, &bits, size);
-  }
-  return absl::OkStatus();
 }
 
 std::string EncodeHeader(std::string_view type, const Shape& shape, Order order) {
@@ -141,20 +114,14 @@ std::string EncodeHeader(std::string_view type, const Shape& shape, Order order)
 absl::StatusOr<Array> ReadNpy(const File& file) {
   ABSL_ASSIGN_OR_RETURN(const Header header, ReadHeader(file));
   ABSL_ASSIGN_OR_RETURN(const struct stat status, file.Stat());
-  const int64_t end = header.data_offset + CheckedProduct(header.shape, header.element_bytes).value_or(0);
+  const int64_t end = header.data_offset + CheckedProduct(header.shape, header.encoding.bytes).value_or(0);
   if (status.st_size < end)
     return Unreadable("the file is truncated: it has ", status.st_size, " of ", end, " bytes; copy or save it again");
   if (status.st_size > end) {
     return Unreadable("the file has ", status.st_size - end, " bytes after its array; save each array in its own file");
   }
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<std::byte> mapped, file.Map(end, /*writable=*/false));
-  std::byte* elements = mapped.get() + header.data_offset;
-  DType type = DType::kF64;
-  if (header.kind == 'f' && header.element_bytes < 8) type = header.element_bytes == 2 ? DType::kF16 : DType::kF32;
-  if (header.kind == 'f' && !header.big_endian) return Array{type, header.shape, header.order, {mapped, elements}};
-  ABSL_ASSIGN_OR_RETURN(Array array, Array::Allocate(type, header.shape, header.order));
-  ABSL_RETURN_IF_ERROR(Decode(header, elements, array));
-  return array;
+  return DecodeArray(header.encoding, header.shape, header.order, {mapped, mapped.get() + header.data_offset});
 }
 
 absl::StatusOr<std::string> EncodeNpyHeader(DType type, const Shape& shape, Order order) {

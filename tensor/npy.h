@@ -9,8 +9,7 @@
 
 namespace gemmserve {
 
-// Little-endian floats are mapped, read-only. Big-endian ones are copied, and integers and booleans become f64 if that
-// is exact. Anything else is FAILED_PRECONDITION, with the cause.
+// Maps the file, read-only, for DecodeArray. What that cannot take is FAILED_PRECONDITION, with the cause.
 absl::StatusOr<Array> ReadNpy(const File& file);
 
 // What comes before the elements. INVALID_ARGUMENT for bf16, which the format lacks.

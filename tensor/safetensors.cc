@@ -44,10 +44,7 @@ absl::StatusOr<TensorEntry> ParseEntry(const std::string& name, const Json& desc
   TensorEntry entry{name, type->get<std::string>(), *std::move(shape), data_offset + range->front(),
                     range->back() - range->front()};
   const absl::StatusOr<DType> known = TypeOfSafetensorsName(entry.type);
-  if (known.ok() && CheckedProduct(entry.shape, SizeOf(*known)) != entry.bytes) {
-    return Damaged("tensor ", Quote(name), " has ", entry.bytes, " bytes, which is not the size of ", entry.type, " ",
-                   FormatShape(entry.shape));
-  }
+  ABSL_RETURN_IF_ERROR(known.ok() ? entry.CheckSize(SizeOf(*known)) : absl::OkStatus());
   return entry;
 }
 
@@ -66,6 +63,12 @@ absl::StatusOr<int64_t> EndOf(std::span<const TensorEntry> tensors, int64_t begi
 }
 
 }  // namespace
+
+absl::Status TensorEntry::CheckSize(int64_t element_bytes) const {
+  if (CheckedProduct(shape, element_bytes) == bytes) return absl::OkStatus();
+  return Damaged("tensor ", Quote(name), " has ", bytes, " bytes, which is not the size of ", type, " ",
+                 FormatShape(shape));
+}
 
 absl::StatusOr<SafetensorsHeader> SafetensorsHeader::Read(const File& file) {
   ABSL_ASSIGN_OR_RETURN(const struct stat status, file.Stat());
@@ -141,8 +144,18 @@ absl::StatusOr<DType> TypeOfSafetensorsName(std::string_view type) {
   for (const DType known : kDTypes) {
     if (SafetensorsName(known) == type) return known;
   }
-  return absl::InvalidArgumentError(
-      absl::StrCat("the tensor's type is ", Quote(type), "; only F16, BF16, F32 and F64 can be multiplied"));
+  return absl::InvalidArgumentError(absl::StrCat(
+      "the tensor's type is ", Quote(type), "; only F16, BF16, F32 and F64 can be multiplied, so ",
+      SizeOfSafetensorsInteger(type) ? "store it by itself, as with `gemmctl put NAME FILE:TENSOR`, which converts it"
+                                     : "convert it to one of those"));
+}
+
+std::optional<int> SizeOfSafetensorsInteger(std::string_view type) {
+  if (type == "BOOL") return 1;
+  for (const int bytes : {1, 2, 4, 8}) {
+    if (type == absl::StrCat("I", 8 * bytes) || type == absl::StrCat("U", 8 * bytes)) return bytes;
+  }
+  return {};
 }
 
 std::string EncodeSafetensorsHeader(std::span<const TensorEntry> tensors, const Metadata& metadata) {

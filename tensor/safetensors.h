@@ -25,6 +25,9 @@ struct TensorEntry {
   Shape shape;
   int64_t offset = 0;  // From the start of the file.
   int64_t bytes = 0;
+
+  // FAILED_PRECONDITION unless `bytes` agrees with the shape.
+  absl::Status CheckSize(int64_t element_bytes) const;
 };
 
 using Metadata = std::map<std::string, std::string, std::less<>>;
@@ -55,6 +58,8 @@ class SafetensorsHeader {
 std::string_view SafetensorsName(DType type);
 // INVALID_ARGUMENT if tensors of that type cannot be multiplied.
 absl::StatusOr<DType> TypeOfSafetensorsName(std::string_view type);
+// For the integers and BOOL alone.
+std::optional<int> SizeOfSafetensorsInteger(std::string_view type);
 
 // What comes before the bytes of `tensors`, which follow in that order. Their offsets are ignored.
 std::string EncodeSafetensorsHeader(std::span<const TensorEntry> tensors, const Metadata& metadata = {});

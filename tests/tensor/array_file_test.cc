@@ -74,13 +74,26 @@ TEST_F(ArrayFileTest, IntegersConvertOnlyWhenExact) {
               Fails(StatusCode::kFailedPrecondition, "exactly"));
 }
 
+TEST_F(ArrayFileTest, SoDoThoseOfACheckpoint) {
+  auto load = [this](const std::string& type, const std::string& bytes) {
+    return Load(Safetensors(
+        R"({"w":{"dtype":")" + type + R"(","shape":[2],"data_offsets":[0,)" + std::to_string(bytes.size()) + "]}}",
+        bytes));
+  };
+  EXPECT_THAT(ValuesOf(*load("I16", Bytes<int16_t>({-7, 300}))), ElementsAre(-7, 300));
+  EXPECT_THAT(ValuesOf(*load("U8", Bytes<uint8_t>({255, 0}))), ElementsAre(255, 0));
+  EXPECT_THAT(ValuesOf(*load("BOOL", Bytes<bool>({false, true}))), ElementsAre(0, 1));
+  EXPECT_THAT(load("I64", Bytes<int64_t>({0, INT64_MAX})), Fails(StatusCode::kFailedPrecondition, "exactly"));
+  EXPECT_THAT(load("I32", Bytes<int32_t>({1})), Fails(StatusCode::kFailedPrecondition, "not the size of I32 [2]"));
+}
+
 TEST_F(ArrayFileTest, ACheckpointMayHaveMetadataOtherTypesAndNoAlignment) {
   const std::string contents =
-      Safetensors(R"({"__metadata__":{"format":"pt"},"mask":{"dtype":"BOOL","shape":[1],"data_offsets":[0,1]},)"
+      Safetensors(R"({"__metadata__":{"format":"pt"},"mask":{"dtype":"F8_E4M3","shape":[1],"data_offsets":[0,1]},)"
                   R"("w:0":{"dtype":"F32","shape":[3,2],"data_offsets":[1,25]}})",
                   "x" + six_);
   EXPECT_THAT(ValuesOf(*Load(contents, ":w:0")), ElementsAre(1, 2, 3, 4, 5, 6));
-  EXPECT_THAT(Load(contents, ":mask"), Fails(StatusCode::kInvalidArgument, "\"BOOL\""));
+  EXPECT_THAT(Load(contents, ":mask"), Fails(StatusCode::kInvalidArgument, "\"F8_E4M3\""));
   EXPECT_THAT(Load(contents, ":w"), Fails(StatusCode::kNotFound, "it has \"mask\", \"w:0\""));
   EXPECT_THAT(Load(contents), Fails(StatusCode::kInvalidArgument, "holds 2 tensors"));
 }

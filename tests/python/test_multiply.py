@@ -54,6 +54,7 @@ def test_random_shapes_and_layouts_match_numpy(sync, block_bytes, size, source):
             operand = sync.put("b", operand).name
         elif source == "held":
             operand = sync.hold(operand)
+        by_columns = random.random() < 0.3
         result = sync.multiply(
             laid_out(a, transpose_a),
             operand,
@@ -61,8 +62,27 @@ def test_random_shapes_and_layouts_match_numpy(sync, block_bytes, size, source):
             transpose_b=transpose_b,
             alpha=2,
             c=c if c is None else laid_out(c),
+            out_order="F" if by_columns else "C",
         )
+        if by_columns and min(a.ndim, b.ndim) > 1 and m > 1 and result.size:
+            assert result.strides[-2] == result.itemsize
         assert_same(result, (2 * (a @ b) + (0 if c is None else c)).astype(np.float32))
+
+
+def test_a_result_may_be_column_major(client):
+    a, w = ints(6, 9), ints(9, 4)
+    client.put("w", w)
+    for _ in range(2):  # A repeated call must not take a row-major shortcut.
+        for result in (client.multiply(a, "w", out_order="F"), client.run("w", a, out_order="F")):
+            assert result.flags.f_contiguous
+            assert_same(result, a @ w)
+    for options, cause in [
+        ({"out_order": "K"}, "one of 'C', 'F'"),
+        ({"out_order": "F", "top_k": 2}, "row-major"),
+        ({"out_order": "F", "out": np.empty((6, 4), np.float32)}, "order of its own"),
+    ]:
+        with pytest.raises(gemmserve.InvalidArgumentError, match=cause):
+            client.run("w", a, **options)
 
 
 def test_carries_more_than_a_message_holds(client):

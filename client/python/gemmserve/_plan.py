@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 # The operands and the result of one request, together.
 BLOCK_BYTES = 2 << 20
+_ORDERS = {"C": pb.ORDER_UNSPECIFIED, "F": pb.ORDER_COLUMN_MAJOR}
 
 
 class Source(NamedTuple):
@@ -107,10 +108,15 @@ class Plan:
         self.result_shape = (*shapes.result[:-1], cols) if k else shapes.result
         self.result_stacks = (*shapes.lead, shapes.rows, cols)
         self.result_types = (dtype, I64) if k else (dtype,)
+        order = option(_ORDERS, options.out_order, "out_order")
+        self.by_columns = order == pb.ORDER_COLUMN_MAJOR
+        if k and self.by_columns:
+            raise InvalidArgumentError('the results of top-k are row-major; leave out out_order="F"')
 
         precision = option(PRECISIONS, options.precision, "precision")
         self.head = pb.MultiplyRequest(
             output_type=None if options.out_dtype is None else wire.TYPES[dtype],
+            output_order=order,
             precision=precision,
             priority=option(PRIORITIES, options.priority, "priority"),
             model=pb.FileVersion(name=first.stored, version=first.version) if options.is_model else None,

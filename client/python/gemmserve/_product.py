@@ -52,7 +52,10 @@ class Product:
         in_place = bool(out) and all(isinstance(x, np.ndarray) and region_of(x, connection) for x in (a, *(out or ())))
         self.plan = plan = plan_for(a.shape, a.dtype, steps, options, _SHARED_SCALE if in_place else 1)
         self._a = (a.swapaxes(-1, -2) if plan.transposes_a else a).reshape(plan.a_stacks)
-        if out is None:
+        if plan.by_columns:
+            *lead, rows, cols = plan.result_stacks
+            self._results = [np.empty((*lead, cols, rows), plan.result_types[0]).swapaxes(-1, -2)]
+        elif out is None:
             self._results = [np.empty(plan.result_stacks, dtype) for dtype in plan.result_types]
         else:
             _check_out(out, plan)
@@ -123,7 +126,9 @@ class Product:
         for i in range(len(self.bs)):
             parts += self._layer(i, block, held[i] if held else "", regions)
         targets: list[Array | None] = [x if block is None else block.rows_of(x) for x in self._results]
-        if self._query.out is not None:
+        if self.plan.by_columns:
+            targets = [None if target is None else target.swapaxes(-1, -2) for target in targets]
+        elif self._query.out is not None:
             for i, name in enumerate(("output_shared", "indices_shared")[: len(targets)]):
                 if (target := targets[i]) is not None and (location := self._locate(target, regions)):
                     shared: dict[str, Any] = {name: location}
@@ -136,7 +141,11 @@ class Product:
         """For other calls like this one, which is one block, if its only array is A."""
         a, stages, _, out, _ = self._query
         plain = out is None and a.flags.c_contiguous and not self.plan.transposes_a and self.plan.result_shape
-        if not plain or any(isinstance(operand, np.ndarray) for stage in stages for operand in stage[:3]):
+        if (
+            not plain
+            or self.plan.by_columns
+            or any(isinstance(operand, np.ndarray) for stage in stages for operand in stage[:3])
+        ):
             return None
         prefix = request.message[: len(request.message) - a.nbytes]
         return Shortcut(prefix, self.plan.result_shape, self.plan.result_types)

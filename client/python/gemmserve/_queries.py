@@ -41,6 +41,7 @@ Operand: TypeAlias = ArrayLike | str | Stored | Held
 Activation: TypeAlias = Literal["relu", "gelu", "gelu-tanh", "silu", "sigmoid", "tanh"]
 Precision: TypeAlias = Literal["exact", "fast"]
 Priority: TypeAlias = Literal["low", "normal", "high"]
+Order: TypeAlias = Literal["C", "F"]
 
 
 @dataclass(slots=True)
@@ -85,6 +86,7 @@ class Options(NamedTuple):
     priority: str
     top_k: int
     is_model: bool
+    out_order: str
 
 
 class Query(NamedTuple, Generic[T]):
@@ -142,14 +144,17 @@ def _query(
     timeout: float | None,
     k: int | None = None,
     is_model: bool = False,
+    out_order: Order = "C",
 ) -> Query[Any]:
     if k is not None and operator.index(k) < 1:
         raise InvalidArgumentError(f"the k of top-k is {k}, and must be at least 1")
     outs = out if out is None or isinstance(out, tuple) else (out,)
+    if outs and out_order != "C":
+        raise InvalidArgumentError("out has an order of its own; leave out out_order")
     if out_dtype is None and outs:
         out_dtype = getattr(outs[0], "dtype", None)
     dtype = None if out_dtype is None else float_type(out_dtype, "the type of the result")
-    options = Options(bool(transpose_a), dtype, precision, priority, 0 if k is None else int(k), is_model)
+    options = Options(bool(transpose_a), dtype, precision, priority, 0 if k is None else int(k), is_model, out_order)
     return Query(as_operand(a, "a"), stages, options, outs, expiry_of(timeout))
 
 
@@ -168,16 +173,18 @@ def multiply(
     out_dtype: npt.DTypeLike | None = None,
     precision: Precision = "exact",
     priority: Priority = "normal",
+    out_order: Order = "C",
     out: Array | None = None,
     timeout: float | None = None,
 ) -> Query[Array]:
     """activation(alpha * a @ b + beta * c + bias), with the shapes of numpy.matmul.
 
     `b` and `bias` are arrays, or the names of stored tensors. `beta` is 1 if there is a `c`. `normalize` divides each
-    row by its length. The result has the narrowest type that holds the operands' values, or `out_dtype`.
+    row by its length. The result has the narrowest type that holds the operands' values, or `out_dtype`. With
+    `out_order="F"`, its matrices are column-major.
     """
     stage = _stage(b, transpose_b, alpha, c, beta, bias, activation, normalize)
-    return _query(a, [stage], transpose_a, out_dtype, precision, priority, out, timeout)
+    return _query(a, [stage], transpose_a, out_dtype, precision, priority, out, timeout, out_order=out_order)
 
 
 def top_k(
@@ -213,6 +220,7 @@ def run(
     out_dtype: npt.DTypeLike | None = None,
     precision: Precision = "exact",
     priority: Priority = "normal",
+    out_order: Order = "C",
     out: Array | tuple[Array, Array] | None = None,
     timeout: float | None = None,
 ) -> Query[Any]:
@@ -220,8 +228,8 @@ def run(
 
     Gives an array, or a TopK if there is a `top_k` here or in the model.
     """
-    if isinstance(model, (str, Stored)):
-        return _query(a, [_stage(model)], transpose_a, out_dtype, precision, priority, out, timeout, top_k, True)
-    if not model:
+    stages = [_stage(model)] if isinstance(model, (str, Stored)) else list(map(stage_of, model))
+    if not stages:
         raise InvalidArgumentError("there are no layers")
-    return _query(a, list(map(stage_of, model)), transpose_a, out_dtype, precision, priority, out, timeout, top_k)
+    is_model = isinstance(model, (str, Stored))
+    return _query(a, stages, transpose_a, out_dtype, precision, priority, out, timeout, top_k, is_model, out_order)

@@ -77,10 +77,9 @@ class RunningServer final : public Server {
     int port = 0;
     builder.AddListeningPort(options_.listen, guard_->MakeCredentials(), &port);
     LimitTransport({.message_bytes = backend_.max_message_bytes(),
-                    .staging_bytes = backend_.staging_bytes,
                     .connection_age = options_.connection_age,
                     .stall_time = options_.stall_time},
-                   builder);
+                   memory_, builder);
     builder.RegisterService(&service_);
     builder.RegisterService(inference_->service());
     // gRPC's own threads and the lanes need the other cores.
@@ -100,7 +99,10 @@ class RunningServer final : public Server {
     for (auto& queue : queues) workers_.emplace_back(backend_, methods, std::move(queue));
 
     // Each has a thread, since a slow disk must not hold up the others.
-    tickers_.emplace_back(kPatrolInterval, [this] { backend_.Patrol(kPatrolInterval); });
+    tickers_.emplace_back(kPatrolInterval, [this] {
+      backend_.Patrol(kPatrolInterval);
+      memory_.Advance(kPatrolInterval, backend_.calls_have_begun.exchange(false));
+    });
     tickers_.emplace_back(kRefreshInterval, [this] {
       store_->Refresh();
       backend_.weights.DropOutdated();
@@ -120,11 +122,9 @@ class RunningServer final : public Server {
     grpc::ServerBuilder builder;
     int port = 0;
     builder.AddListeningPort(options_.health_listen, Guard::MakeProbeCredentials(), &port);
-    LimitTransport({.message_bytes = 4096,
-                    .staging_bytes = 0,
-                    .connection_age = options_.connection_age,
-                    .stall_time = options_.stall_time},
-                   builder);
+    LimitTransport(
+        {.message_bytes = 4096, .connection_age = options_.connection_age, .stall_time = options_.stall_time},
+        TransportMemory(0), builder);
     builder.RegisterService(inference_->probe_service());
     probes_ = builder.BuildAndStart();
     if (!probes_) return CannotListen("--health-listen", options_.health_listen);
@@ -172,6 +172,7 @@ class RunningServer final : public Server {
   std::unique_ptr<Store> store_;
   std::atomic<bool> lost_ = false;
   Backend backend_;
+  TransportMemory memory_{backend_.staging_bytes};
   Service service_{backend_};
   const std::unique_ptr<InferenceService> inference_ = InferenceService::Make(backend_);
   std::unique_ptr<prometheus::Exposer> exposer_;

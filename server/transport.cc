@@ -1,6 +1,5 @@
 #include "server/transport.h"
 
-#include <grpcpp/resource_quota.h>
 #include <netdb.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -37,12 +36,23 @@ bool IsBound(const addrinfo& address) {
 
 }  // namespace
 
-void LimitTransport(const TransportLimits& limits, grpc::ServerBuilder& builder) {
+TransportMemory::TransportMemory(int64_t staging_bytes) : bytes_(2 * staging_bytes + (128 << 20)) {
+  quota_.Resize(bytes_).SetMaxThreads(kMostCallThreads);
+}
+
+void TransportMemory::Advance(absl::Duration elapsed, bool calls_have_begun) {
+  // gRPC goes on refusing for about 5 s after it has room again.
+  constexpr absl::Duration kPatience = absl::Seconds(8);
+  constexpr absl::Duration kMoment = absl::Milliseconds(250);
+  silence_ = calls_have_begun || silence_ > kPatience + kMoment ? absl::ZeroDuration() : silence_ + elapsed;
+  quota_.Resize(silence_ > kPatience ? bytes_ / 8 * 7 : bytes_);
+}
+
+void LimitTransport(const TransportLimits& limits, const TransportMemory& memory, grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // gRPC's refusal cannot say what to do instead, so a message that is somewhat too large gets as far as validation.
   builder.SetMaxReceiveMessageSize(Clamped(2 * limits.message_bytes));
-  builder.SetResourceQuota(
-      grpc::ResourceQuota().Resize(2 * limits.staging_bytes + (128 << 20)).SetMaxThreads(kMostCallThreads));
+  builder.SetResourceQuota(memory.quota());
   builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, kMostConnections);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMostCallsOnAConnection);
   // The quota bounds a burst. These would cancel part of one at random, from 1000 calls on.

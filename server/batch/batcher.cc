@@ -22,6 +22,10 @@ bool IsNearlyOutOfTime(const Job& job, absl::Time now) {
   return job.deadline != absl::InfiniteFuture() && now - job.arrival > 3 * (job.deadline - now);
 }
 
+bool IsFreshBeside(const Job& stale, const Job& job, absl::Time now) {
+  return now - stale.arrival > 4 * (now - job.arrival);
+}
+
 }  // namespace
 
 int64_t PreparedBytes(const Layout& b, DType type) {
@@ -81,10 +85,6 @@ void Batcher::Add(Job* job) {
   if (jobs.size() == 1) Schedule(key, jobs);
 }
 
-bool Batcher::GivesWay(const Job& job, const Job& last, absl::Time now) {
-  return now - job.arrival > 4 * (now - last.arrival);
-}
-
 void Batcher::Sweep(absl::Time now, const absl::Status& failure, std::vector<Ending>& endings) {
   for (auto turns = std::exchange(turns_, {}); !turns.empty(); turns.pop()) {
     const Turn& turn = turns.top();
@@ -112,7 +112,7 @@ void Batcher::Take(absl::Time now, std::vector<Piece>& batch, std::vector<Ending
     int64_t fresh = 0;
     for (const auto& [key, jobs] : flows_) {
       const auto newest_first = jobs | std::views::reverse;
-      fresh += std::ranges::find_if_not(newest_first, [&](const Job* one) { return GivesWay(stale, *one, now); }) -
+      fresh += std::ranges::find_if_not(newest_first, [&](const Job* one) { return IsFreshBeside(stale, *one, now); }) -
                newest_first.begin();
     }
     return known.emplace(8 * fresh >= waiting_);

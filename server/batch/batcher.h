@@ -82,7 +82,6 @@ class Batcher {
   };
 
   static void Price(Job& job);
-  static bool GivesWay(const Job& job, const Job& last, absl::Time now);
   static int64_t Cost(const Job& job, int64_t rows) { return job.piece_cost_ + rows * job.row_cost_; }
   // A pass over very large weights takes about as long for one row as for hundreds, so their batches are larger.
   int64_t BatchCost(const Job& job) const { return limits_.batch_cost + job.pass_cost_; }

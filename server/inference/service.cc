@@ -12,8 +12,7 @@ namespace gemmserve {
 namespace {
 
 using Generated = inference::GRPCInferenceService;
-using RawService =
-    Generated::WithRawMethod_ModelInfer<Generated::WithRawCallbackMethod_ModelStreamInfer<Generated::Service>>;
+using RawService = WithUnaryMethod<Generated::WithRawCallbackMethod_ModelStreamInfer<Generated::Service>>;
 using Context = grpc::ServerContext;
 using inference::Empty;
 using inference::ModelRequest;
@@ -22,7 +21,7 @@ class InferCall final : public UnaryCall {
  public:
   InferCall(UnaryWorker& worker, RawService& service, InferenceBackend& shared)
       : UnaryCall(worker, Method::kModelInfer), shared_(shared) {
-    Await(service, &RawService::RequestModelInfer);
+    Await(service);
   }
 
   void Ran(const BatchReport& batch) override { translation_.Ran(batch); }
@@ -59,7 +58,7 @@ class Probes final : public inference::GRPCInferenceService::Service {
 
 class Handlers final : public InferenceService, public RawService {
  public:
-  explicit Handlers(Backend& backend) : shared_(backend) {}
+  explicit Handlers(Backend& backend) : RawService("inference.GRPCInferenceService.ModelInfer"), shared_(backend) {}
 
   grpc::Service* service() override { return this; }
   grpc::Service* probe_service() override { return &probes_; }

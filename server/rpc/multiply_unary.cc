@@ -7,9 +7,7 @@ namespace {
 
 class MultiplyCall final : public UnaryCall {
  public:
-  MultiplyCall(UnaryWorker& worker, Service& service) : UnaryCall(worker, Method::kMultiply) {
-    Await(service, &Service::RequestMultiply);
-  }
+  MultiplyCall(UnaryWorker& worker, Service& service) : UnaryCall(worker, Method::kMultiply) { Await(service); }
 
  private:
   absl::Status Decode(grpc::ByteBuffer& bytes, v1::MultiplyRequest& request) override {

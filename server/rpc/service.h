@@ -4,13 +4,14 @@
 
 #include "proto/wire.h"
 #include "server/rpc/backend.h"
+#include "server/rpc/unary_method.h"
 
 namespace gemmserve {
 
-class Service final : public v1::GemmService::WithRawMethod_Multiply<
-                          v1::GemmService::WithRawCallbackMethod_MultiplyStream<v1::GemmService::Service>> {
+class Service final
+    : public WithUnaryMethod<v1::GemmService::WithRawCallbackMethod_MultiplyStream<v1::GemmService::Service>> {
  public:
-  explicit Service(Backend& backend) : backend_(backend) {}
+  explicit Service(Backend& backend) : WithUnaryMethod("gemmserve.v1.GemmService.Multiply"), backend_(backend) {}
 
   grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* MultiplyStream(
       grpc::CallbackServerContext* context) override;

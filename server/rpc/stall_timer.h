@@ -19,7 +19,7 @@ class StallTimer {
           context.TryCancel();
         }) {}
 
-  // The client gets the stall time, and as much again for each 64 MiB that it is to read.
+  // The client gets the stall time, and as much again for each 64 MiB that it is to read, or may send.
   void Start(size_t bytes = 0) { timer_.Set(time_ * static_cast<int64_t>(1 + (bytes >> 26))); }
   void Stop() { timer_.Clear(); }
 

@@ -23,11 +23,20 @@ UnaryCall::~UnaryCall() { --worker_.calls_; }
 
 grpc::ServerCompletionQueue* UnaryCall::queue() const { return worker_.queue_.get(); }
 
-void UnaryCall::OnArrived(bool ok) {
+void UnaryCall::OnOpened(bool ok) {
   if (!ok) {  // The server has shut down, and no other event will come.
     delete this;
     return;
   }
+  worker_.backend_.NoteNewCall();
+  stall_.Start(worker_.backend_.max_message_bytes());
+  stream_.Read(&bytes_, &arrived_);
+  worker_.Add(*spawn_);
+}
+
+void UnaryCall::OnArrived(bool ok) {
+  stall_.Stop();
+  if (!ok) return Finish(absl::CancelledError("the call ended before a whole request had arrived"));
   arrival = absl::Now();
   client = ClientOf(context_);
   deadline = DeadlineOf(context_);
@@ -39,16 +48,15 @@ void UnaryCall::OnArrived(bool ok) {
     bytes_.Clear();
     Finish(std::move(status));
   }
-  worker_.Add(*spawn_);
 }
 
 void UnaryCall::Reply(const absl::Status& status, v1::MultiplyResponse response) {
   const absl::StatusOr<grpc::ByteBuffer> bytes = Encode(status, std::move(response));
   stall_.Start(bytes.ok() ? bytes->Length() : 0);
   if (bytes.ok()) {
-    responder_.Finish(*bytes, grpc::Status::OK, &sent_);
+    stream_.WriteAndFinish(*bytes, {}, grpc::Status::OK, &sent_);
   } else {
-    responder_.FinishWithError(Conclude(context_, bytes.status()), &sent_);
+    stream_.Finish(Conclude(context_, bytes.status()), &sent_);
   }
 }
 

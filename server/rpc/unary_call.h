@@ -3,7 +3,6 @@
 
 #include <grpcpp/completion_queue.h>
 #include <grpcpp/server_context.h>
-#include <grpcpp/support/async_unary_call.h>
 
 #include <atomic>
 #include <functional>
@@ -13,6 +12,7 @@
 
 #include "server/rpc/multiplication.h"
 #include "server/rpc/stall_timer.h"
+#include "server/rpc/unary_method.h"
 
 namespace gemmserve {
 
@@ -30,10 +30,8 @@ class UnaryCall : public Multiplication {
  protected:
   UnaryCall(UnaryWorker& worker, Method method);
 
-  // For a derived constructor: Await(service, &Service::RequestMultiply).
-  void Await(auto& service, auto request) {
-    (service.*request)(&context_, &bytes_, &responder_, queue(), queue(), &arrived_);
-  }
+  // For a derived constructor, whose service is a WithUnaryMethod.
+  void Await(auto& service) { service.RequestCall(context_, stream_, queue(), &opened_); }
   const grpc::ServerContext& context() const { return context_; }
 
   // Consumes `bytes`. The client, the arrival and the deadline are set, and it may bring the deadline forward.
@@ -49,6 +47,7 @@ class UnaryCall : public Multiplication {
   };
 
   grpc::ServerCompletionQueue* queue() const;
+  void OnOpened(bool ok);
   void OnArrived(bool ok);
   void Reply(const absl::Status& status, v1::MultiplyResponse response) final;
   void OnDone(bool ok);
@@ -60,7 +59,8 @@ class UnaryCall : public Multiplication {
   grpc::ServerContext context_;
   StallTimer stall_;
   grpc::ByteBuffer bytes_;
-  grpc::ServerAsyncResponseWriter<grpc::ByteBuffer> responder_{&context_};
+  UnaryStream stream_{&context_};
+  Tag opened_{this, &UnaryCall::OnOpened};
   Tag arrived_{this, &UnaryCall::OnArrived};
   Tag done_{this, &UnaryCall::OnDone};
   Tag sent_{this, &UnaryCall::OnLastEvents};

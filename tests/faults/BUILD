@@ -8,7 +8,10 @@ cc_test(
     srcs = glob(
         ["*_test.cc"],
         exclude = ["device_test.cc"],
-    ) + ["sockets.h"],
+    ) + glob(
+        ["*.h"],
+        exclude = ["wild_write.h"],
+    ),
     data = ["//tests/soak"],
     # Its threads wait for each other by spinning, which takes seconds on a busy machine.
     env = {"OPENBLAS_NUM_THREADS": "1"},

@@ -10,6 +10,7 @@
 #include "tensor/safetensors.h"
 #include "tests/e2e/programs.h"
 #include "tests/faults/sockets.h"
+#include "tests/faults/stalling_channel.h"
 
 namespace gemmserve::testing {
 namespace {
@@ -78,6 +79,38 @@ TEST_F(Served, WithTheEngineStalledAndManyChannelsSendingMemoryStaysBounded) {
   engine_->SetStalled(false);
   open.Wait();
   EXPECT_THAT(client_->Multiply(RandomArray(DType::kF64, {1024, 1024}), RandomArray(DType::kF64, {1024, 1})), IsOk());
+}
+
+// The server cannot tell these from idle streams, so no timer ends them.
+TEST_F(Served, HalfSentMessagesBeyondGrpcsBuffersStarveNobody) {
+  Start();
+  v1::MultiplyStreamRequest message;
+  *message.add_calls()->mutable_request() =
+      RequestOf(RandomArray(DType::kF64, {2000, 1024}), RandomArray(DType::kF64, {1024, 1}));
+  const Array a = RandomArray(DType::kF64, {3000, 1024});
+  const Array b = RandomArray(DType::kF64, {1024, 1});
+  std::ofstream("/proc/self/clear_refs") << "5";
+  const int64_t before = OwnPeakMemory();
+  struct Hog {
+    StallingChannel channel;
+    grpc::ClientContext context;
+    std::future<bool> written;
+    ~Hog() { context.TryCancel(); }
+  };
+  // 300 MiB, where gRPC has room for 256.
+  std::vector<std::unique_ptr<Hog>> hogs;
+  for (int i = 0; i < 75; ++i) {
+    Hog& hog = *hogs.emplace_back(new Hog{{Dial(server_->address()), 4 << 20}});
+    hog.written = std::async(std::launch::async, [&] {
+      return v1::GemmService::NewStub(hog.channel.get())->MultiplyStream(&hog.context)->Write(message);
+    });
+    ASSERT_TRUE(Eventually([&] {
+      return hog.channel.has_stalled() || hog.written.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    }));
+  }
+  EXPECT_TRUE(Eventually([&] { return client_->Multiply(a, b).ok(); }));
+  EXPECT_TRUE(IsServing(RawChannel(server_->address())));
+  ExpectMemoryBelow(OwnPeakMemory() - before, 2 * (2 * 64 + 128));
 }
 
 TEST_F(Served, OurClientRetriesALargeCallThatFindsThePoolFull) {

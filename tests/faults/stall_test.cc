@@ -7,6 +7,7 @@
 #include "absl/time/clock.h"
 #include "tests/e2e/served.h"
 #include "tests/faults/sockets.h"
+#include "tests/faults/stalling_channel.h"
 
 namespace gemmserve::testing {
 namespace {
@@ -71,6 +72,16 @@ TEST_F(StallTest, ADownloadThatIsNotRead) {
   const auto reader = slow_->Download(&context_, request);
   ExpectCutOff();
   AwaitMetric(R"(requests_total{code="CANCELLED",method="Download"})", 1);
+}
+
+TEST_F(StallTest, ARequestThatStopsHalfway) {
+  int stalled = 0;
+  for (const char* method : {"/gemmserve.v1.GemmService/Multiply", "/inference.GRPCInferenceService/ModelInfer"}) {
+    const StallingChannel channel(Dial(server_->address()), 10000);
+    EXPECT_THAT(RawCall(channel.get(), method, std::string(20000, 'x')), Fails(kCancelled, ""));
+    EXPECT_EQ(Metric("stalled_calls_total"), ++stalled);
+  }
+  ExpectCutOff();
 }
 
 TEST_F(StallTest, AnUploadThatStops) {

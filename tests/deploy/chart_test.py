@@ -3,12 +3,14 @@
 import base64
 import itertools
 import json
+import re
+import shutil
 
 import pytest
 import trustme
 import yaml
 from cluster import start_cluster
-from rig import DEPLOY, DRAIN_SECONDS, MONITORING, RULES, Gemmserve, run
+from rig import DEPLOY, DRAIN_SECONDS, MONITORING, ROOT, RULES, Gemmserve, run
 
 CHART = DEPLOY / "helm"
 IMAGE = "image=registry.example.com/gemmserve:test"
@@ -97,6 +99,29 @@ def selects(selector, thing):
 def test_lint_and_version(cluster):
     assert cluster.helm("lint", "--strict", CHART, "--set", f"{IMAGE},{WATCHED}").returncode == 0
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == run("gemmserve", "--version").strip()
+
+
+def test_the_manuals_commands(release, tmp_path):
+    """All but the one that downloads prometheus-adapter."""
+    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/deployment.md").read_text(), re.MULTILINE | re.DOTALL)
+    lines = "".join(blocks).replace("\\\n", "").splitlines()
+    ours = [line for line in lines if line.startswith(("helm", "kubectl")) and "prometheus-community" not in line]
+    (tmp_path / "deploy").symlink_to(DEPLOY)
+    kubeconfig = shutil.copy(release.cluster.env["KUBECONFIG"], tmp_path)
+    script = ['cd "$0"', f"kubectl config set-context --current --namespace {release.namespace}", *ours]
+    run(
+        "bash",
+        "-euo",
+        "pipefail",
+        "-c",
+        "\n".join(script),
+        tmp_path,
+        env=release.cluster.env | {"KUBECONFIG": kubeconfig},
+    )
+    objects = release.objects()
+    assert (tmp_path / "token").read_bytes() == base64.b64decode(objects["Secret"]["data"]["token"])
+    assert objects["PersistentVolumeClaim"]["spec"]["storageClassName"] == "nfs"
+    assert {"ServiceMonitor", "HorizontalPodAutoscaler"} <= set(objects)
 
 
 def test_each_replica_has_one_gpu_and_the_shared_store(default):

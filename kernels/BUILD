@@ -21,6 +21,7 @@ cc_library(
     name = "device_math",
     hdrs = [
         "device_math.cuh",
+        "pack.cuh",
         "split.cuh",
     ],
     deps = [":task"],
@@ -85,17 +86,22 @@ cc_library(
     name = "plan",
     srcs = [
         "cost.cc",
+        "few_rows_cost.cc",
         "plain_cost.cc",
-        "plain_cost.h",
         "plan.cc",
         "tiling.cc",
     ],
     hdrs = [
         "cost.h",
+        "cost_model.h",
         "plan.h",
         "problem.h",
         "summation.h",
         "tiling.h",
+    ],
+    visibility = [
+        "//bench/kernels:__pkg__",
+        "//tests/kernels:__pkg__",
     ],
     deps = [
         ":task",

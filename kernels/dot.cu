@@ -53,40 +53,56 @@ __global__ void __launch_bounds__(kDotThreads, 2) Dot(const __grid_constant__ Ta
   AwaitPreviousKernel();
   LetNextKernelStart();
 
-  float chains[kEach][kCols][kTeams] = {};
   unsigned k = begin + member;
-  auto add = [&]<int kCount>(std::integral_constant<int, kCount>, int left) {
-    float a[kEach * kCount];
-    float b[kCols][kCount];
-#pragma unroll
-    for (int col = 0; col < kCols; ++col) Fetch<kTeam, true>(column(col), 1, k, left, b[col]);
+  auto fetch_a = [&](int left, auto& a) {
     if (task.a.row_major) {
       FetchA<kTeam, true, kEach>(task, tile.row + row, k, left, a);
     } else {
       FetchA<kTeam, false, kEach>(task, tile.row + row, k, left, a);
     }
-#pragma unroll
-    for (int i = 0; i < kEach * kCount; ++i) {
-#pragma unroll
-      for (int col = 0; col < kCols; ++col) {
-        float& chain = chains[i / kCount][col][i % kCount % kTeams];
-        chain = fmaf(a[i], b[col][i % kCount], chain);
-      }
-    }
   };
-  // Checking a load against the end costs more than the load, so only the last ones are, and few of those if that will
-  // do.
-  constexpr int kFew = std::min(8, kLoads);
-  for (; k + (kLoads - 1) * kTeam < end; k += kLoads * kTeam)
-    add(std::integral_constant<int, kLoads>(), kLoads * kTeam);
-  if (k + kFew * kTeam < end) {
-    if constexpr (kLoads > kFew) add(std::integral_constant<int, kLoads>(), end - k);
-  } else if (k < end) {
-    add(std::integral_constant<int, kFew>(), end - k);
-  }
+  if constexpr (kDotTiles[kVariant].is_short) {
+    float a[kTeams];
+    fetch_a(end - k, a);
+#pragma unroll 1
+    for (int col = 0; col < tile.cols; ++col) {
+      float chains[kTeams];
+      Fetch<kTeam, true>(column(col), 1, k, end - k, chains);
 #pragma unroll
-  for (int i = 0; i < kEach * kCols; ++i) {
-    partial[i % kCols][(row + i / kCols) * kTeam + member] = AddHalves(chains[i / kCols][i % kCols]);
+      for (int i = 0; i < kTeams; ++i) chains[i] = fmaf(a[i], chains[i], 0);
+      partial[col][row * kTeam + member] = AddHalves(chains);
+    }
+  } else {
+    float chains[kEach][kCols][kTeams] = {};
+    auto add = [&]<int kCount>(std::integral_constant<int, kCount>, int left) {
+      float a[kEach * kCount];
+      float b[kCols][kCount];
+#pragma unroll
+      for (int col = 0; col < kCols; ++col) Fetch<kTeam, true>(column(col), 1, k, left, b[col]);
+      fetch_a(left, a);
+#pragma unroll
+      for (int i = 0; i < kEach * kCount; ++i) {
+#pragma unroll
+        for (int col = 0; col < kCols; ++col) {
+          float& chain = chains[i / kCount][col][i % kCount % kTeams];
+          chain = fmaf(a[i], b[col][i % kCount], chain);
+        }
+      }
+    };
+    // Checking a load against the end costs more than the load, so only the last ones are, and few of those if that
+    // will do.
+    constexpr int kFew = std::min(8, kLoads);
+    for (; k + (kLoads - 1) * kTeam < end; k += kLoads * kTeam)
+      add(std::integral_constant<int, kLoads>(), kLoads * kTeam);
+    if (k + kFew * kTeam < end) {
+      if constexpr (kLoads > kFew) add(std::integral_constant<int, kLoads>(), end - k);
+    } else if (k < end) {
+      add(std::integral_constant<int, kFew>(), end - k);
+    }
+#pragma unroll
+    for (int i = 0; i < kEach * kCols; ++i) {
+      partial[i % kCols][(row + i / kCols) * kTeam + member] = AddHalves(chains[i / kCols][i % kCols]);
+    }
   }
   __syncthreads();
 

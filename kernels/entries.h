@@ -60,6 +60,7 @@ const void* EmptyKernel();
 // These take a Task. `variant` indexes the lists of tiles.h.
 Entry ShallowEntry(int variant);
 Entry DotEntry(int variant);
+Entry FewRowsEntry(DType type);  // Not for f64.
 template <DType kType>
 Entry MmaEntry(int variant);
 Entry HopperFp64Entry(int variant);  // As MmaEntry<kF64>, with the wider instruction of sm_90.

@@ -111,15 +111,16 @@ __device__ __forceinline__ void FfmaSums(const Task& task, const Tile& at, float
 }
 
 // Turns a patch of sums, which still lack the scale of B, into true sums. Whether an element is computed again with
-// FFMA depends on its own row of A and column of B alone.
+// FFMA depends on its own row of A and column of B alone. Only the first kRows rows of the patch need exist.
+template <int kRows = kPatchRows>
 __device__ __forceinline__ void UnscalePatch(const Task& task, const Tile& at, Patch<float> patch) {
   const int lane = FreshLane();
   const ColumnScale column = LaneColumn(task, at);
-  float sums[kPatchRows];
+  float sums[kRows];
   unsigned again = 0;
   __syncwarp();
 #pragma unroll
-  for (int row = 0; row < kPatchRows; ++row) {
+  for (int row = 0; row < kRows; ++row) {
     sums[row] = patch(row, lane) * column.scale;
     if (isnan(sums[row])) again |= 1U << row;
   }
@@ -128,20 +129,20 @@ __device__ __forceinline__ void UnscalePatch(const Task& task, const Tile& at, P
       static_cast<unsigned>(column.outlier_depth / BlockDepth(DType::kF32) - at.first_block) < at.blocks) {
     WithElementType<float>(task.a.type, [&]<typename T>(T) {
 #pragma unroll
-      for (int row = 0; row < kPatchRows; ++row) {
+      for (int row = 0; row < kRows; ++row) {
         sums[row] = fmaf(*task.a.template At<T>(at.row + min(row, at.rows - 1), column.outlier_depth), column.outlier,
                          sums[row]);
       }
     });
   }
   if (__any_sync(kWholeWarp, again != 0)) {
-    float exact[kPatchRows];
+    float exact[kRows];
     FfmaSums(task, at, patch.values, exact);
 #pragma unroll
-    for (int row = 0; row < kPatchRows; ++row) sums[row] = (again >> row & 1) != 0 ? exact[row] : sums[row];
+    for (int row = 0; row < kRows; ++row) sums[row] = (again >> row & 1) != 0 ? exact[row] : sums[row];
   }
 #pragma unroll
-  for (int row = 0; row < kPatchRows; ++row) patch(row, lane) = sums[row];
+  for (int row = 0; row < kRows; ++row) patch(row, lane) = sums[row];
 }
 
 }  // namespace gemmserve::kernels

@@ -24,6 +24,7 @@ constexpr uint64_t kEvictFirst = 0x12F0000000000000;
 Entry GemmEntry(Family family, Kernel kernel, DType type, int variant) {
   if (kernel == Kernel::kShallow) return ShallowEntry(variant);
   if (kernel == Kernel::kDot) return DotEntry(variant);
+  if (kernel == Kernel::kFewRows) return FewRowsEntry(type);
   const bool wgmma = kernel == Kernel::kWgmma;
   switch (type) {
     case DType::kF16:
@@ -44,6 +45,7 @@ absl::Status LoadKernels(const Device& device) {
   for (int variant = 0; variant < std::ssize(kDotTiles); ++variant) entries.push_back(DotEntry(variant));
   for (const DType type : kDTypes) {
     entries.push_back(PackEntry(type));
+    if (type != DType::kF64) entries.push_back(FewRowsEntry(type));
     for (const auto entry : {ReduceEntry, NormalizeEntry, SelectEntry}) entries.push_back(entry(SumType(type)));
     for (int variant = 0; variant < std::ssize(MmaTiles(type)); ++variant) {
       entries.push_back(GemmEntry(Family::kSm80, Kernel::kMma, type, variant));
@@ -141,13 +143,15 @@ absl::Status LaunchStep(const Device& device, const Step& step, std::byte* works
     shape.most_clusters = device.sm_count * tiling.thread_blocks_per_sm / tiling.cluster;
     shape.params = &params;
   }
+  const FewRowsTile few_rows{tiling.rows, tiling.cols};
+  if (tiling.kernel == Kernel::kFewRows) shape.params = &few_rows;
   // A step has at most kMaxGroup problems, so no launcher launches before its Flush.
   Launcher<PackTask> pack(device, stream, PackEntry(type), {.threads = kHelperThreads});
   Launcher<Task> gemm(device, stream, GemmEntry(device.family, tiling.kernel, type, tiling.variant), shape);
   Launcher<Task> reduce(device, stream, ReduceEntry(SumType(type)), {.threads = kHelperThreads});
 
   for (const Problem& problem : step.problems) {
-    const Summation summation = Summation::Of(problem.b.layout);
+    const int splits = LaunchedSplits(tiling, problem);
     const Scratch scratch = Scratch::Of(problem, tiling);
     Task task{.a = Strided<const std::byte>::Of(problem.a),
               .packed_a = tiling.packs_a ? workspace : nullptr,
@@ -159,15 +163,15 @@ absl::Status LaunchStep(const Device& device, const Step& step, std::byte* works
               .n = problem.n(),
               .k = problem.k(),
               .blocks = problem.b.layout.blocks(),
-              .blocks_per_split = summation.blocks_per_split};
+              .blocks_per_split = Summation::Of(problem.b.layout).blocks_per_split};
     if (tiling.packs_a) {
       ABSL_RETURN_IF_ERROR(AddPacking(device, problem.a, {type, task.m, task.k}, workspace, false, pack));
     }
-    if (summation.splits != 1) {
+    if (splits != 1) {
       const View partial_sums{scratch.partial_sums, workspace + scratch.packed_a_bytes};
       Task sum = task;
       sum.a = Strided<const std::byte>::Of(partial_sums);
-      sum.blocks = summation.splits;
+      sum.blocks = splits;
       ABSL_RETURN_IF_ERROR(AddTiles(sum, kReduceTileRows, 32, 1, reduce));
       task.output = OutputOf({.b = problem.b, .d = partial_sums});
     }
@@ -175,7 +179,7 @@ absl::Status LaunchStep(const Device& device, const Step& step, std::byte* works
       task.tiles_across = static_cast<int>(problem.d.cols / kGroupCols);
       ABSL_RETURN_IF_ERROR(gemm.Add(task, int64_t{task.m} * task.tiles_across));
     } else {
-      ABSL_RETURN_IF_ERROR(AddTiles(task, tiling.rows * tiling.cluster, tiling.cols, summation.splits, gemm));
+      ABSL_RETURN_IF_ERROR(AddTiles(task, tiling.rows * tiling.cluster, tiling.cols, splits, gemm));
     }
     workspace += scratch.bytes();
   }

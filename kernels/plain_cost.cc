@@ -1,31 +1,13 @@
 // These kernels are bound by one thread block's chain of latencies, by the instructions that an SM can issue, by the
 // 32-byte sectors that its loads and stores touch, or by device memory.
-//
-// The constants describe the kernels, not any shapes. They were fitted to `kernel_bench --tilings` on an H100.
-#include "kernels/plain_cost.h"
-
 #include <algorithm>
 
+#include "kernels/cost.h"
 #include "kernels/summation.h"
 #include "kernels/tiles.h"
 
 namespace gemmserve::kernels {
 namespace {
-
-// In clocks. A step is one element of a shallow thread's run, or one load of a dot thread.
-struct PlainCosts {
-  double launch;
-  double tile;  // Latencies: of starting one,
-  double step;
-  double depth_step;  // and what each element of a shallow K, or column of a dot tile, adds to a step.
-  double issue_tile;  // How long a warp keeps its SM from other work.
-  double issue_depth_step;
-  double sector;
-  double resident;  // Tiles that an SM works on at once.
-};
-
-constexpr PlainCosts kShallowCosts = {1800, 31, 31, 2.4, 110, 0.64, 1.7, 5.5};
-constexpr PlainCosts kDotCosts = {1200, 1300, 0, 35, 0, 5.4, 0.81, 1.1};
 
 // That one instruction of a warp touches, if its lanes are `stride` bytes apart.
 double Sectors(double lanes, int64_t stride) {
@@ -57,17 +39,17 @@ TileWork DotWork(const Tiling& tiling, const Problem& problem) {
   const int team = tile.team();
   const int along = std::min(a.row_major() ? team : tile.rows / tile.each, 32);  // Lanes on neighbouring elements.
   return {.warps = kDotThreads / 32.0,
-          .steps = 1.0 * RoundUp(CeilDiv(depth, team), std::min(8, tile.loads)),
-          .depth = tiling.cols * (tile.each + 1) / 2.0,
+          .steps = 1.0 * RoundUp(CeilDiv(depth, team), tile.is_short ? tile.loads : std::min(8, tile.loads)),
+          .depth = (tile.is_short ? problem.n() : tiling.cols) * (tile.each + 1) / 2.0,
           .sectors = tile.each * Sectors(32.0 / along, std::max(a.line_stride(), int64_t{along}) * SizeOf(a.type)) *
                      Sectors(along, SizeOf(a.type))};
 }
 
 }  // namespace
 
-double EstimatePlainClocks(const Device& device, const Tiling& tiling, std::span<const Problem> group) {
+double EstimatePlainClocks(const Device& device, const Tiling& tiling, std::span<const Problem> group,
+                           const PlainCosts& costs) {
   const bool shallow = tiling.kernel == Kernel::kShallow;
-  const PlainCosts& costs = shallow ? kShallowCosts : kDotCosts;
   double tiles = 0;
   double latency = 0;
   double busy = 0;

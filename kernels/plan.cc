@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "kernels/cost.h"
-#include "kernels/summation.h"
 #include "kernels/task.h"
 
 namespace gemmserve::kernels {
@@ -36,7 +35,7 @@ Step Cheapest(const Device& device, std::vector<Problem> problems) {
 }  // namespace
 
 Scratch Scratch::Of(const Problem& problem, const Tiling& tiling) {
-  const int64_t splits = Summation::Of(problem.b.layout).splits;
+  const int64_t splits = LaunchedSplits(tiling, problem);
   return {.packed_a_bytes = tiling.packs_a ? PackedLayout{problem.type(), problem.m(), problem.k()}.bytes_as_a() : 0,
           .partial_sums = Layout::Of(SumType(problem.type()), splits > 1 ? splits * problem.m() : 0, problem.n())};
 }

@@ -82,6 +82,36 @@ constexpr std::span<const MmaTile> MmaTiles(DType type) {
   return kMmaTiles16;
 }
 
+// The second parameter of the few-rows kernel, whose thread blocks keep a tile's operands, for all of K, in shared
+// memory.
+struct FewRowsTile {
+  static constexpr int kMostRows = 8;
+  static constexpr int kThreads = 512;
+
+  int rows;
+  int cols;  // A power of two, from 4 to kPatchCols.
+
+  // Offsets in shared memory, which begins with the packed A.
+  struct Memory {
+    int b;
+    int products;  // For f32, those of each block.
+    int sums;      // A patch for each split.
+    int patch_floats;
+    int bytes;
+  };
+  constexpr Memory MemoryFor(PackedLayout b, int splits) const {
+    Memory memory{.b = static_cast<int>(PackedLayout{b.type, rows, b.depth}.bytes_as_a())};
+    // Fragments have 8 rows and 8 columns. Those that the tile lacks are read from whatever follows.
+    const int operands = memory.b + (b.blocks() * Planes(b.type) * cols + 8) * kBlockBytes;
+    const bool is_f32 = b.type == DType::kF32;
+    memory.patch_floats = (is_f32 ? kMostRows : rows) * kPatchPitch;
+    memory.sums = is_f32 ? memory.b : operands;  // Those of f32 are written once B is done with.
+    memory.products = std::max(operands, memory.sums + splits * memory.patch_floats * 4);
+    memory.bytes = memory.products + (is_f32 ? b.blocks() * rows * cols * 8 : 0);
+    return memory;
+  }
+};
+
 // A thread block of the shallow kernel has a thread for each row or each column, which takes a run along the other
 // side.
 inline constexpr int kShallowLanes = 128;
@@ -102,10 +132,13 @@ struct DotTile {
   int cols;
   int loads;     // Elements of a row of A that a thread has in flight.
   int each = 1;  // Rows that one thread works on, which share its loads of B.
+  bool is_short =
+      false;  // Only for K up to kDotThreads. A thread keeps its part of the row, and takes the columns in turn.
 
   constexpr int team() const { return kDotThreads * each / rows; }  // The threads of a row.
 };
-inline constexpr std::array kDotTiles = {DotTile{1, 1, 32}, DotTile{8, 1, 32},   DotTile{32, 1, 32}, DotTile{1, 4, 16},
-                                         DotTile{8, 4, 8},  DotTile{8, 1, 8, 8}, DotTile{8, 4, 4, 8}};
+inline constexpr std::array kDotTiles = {DotTile{1, 1, 32},   DotTile{8, 1, 32},          DotTile{32, 1, 32},
+                                         DotTile{1, 4, 16},   DotTile{8, 4, 8},           DotTile{8, 1, 8, 8},
+                                         DotTile{8, 4, 4, 8}, DotTile{32, 8, 32, 1, true}};
 
 }  // namespace gemmserve::kernels

@@ -100,6 +100,26 @@ void AddMma(const Device& device, const Problem& first, const Traits& traits, st
   }
 }
 
+void AddFewRows(const Device& device, std::span<const Problem> group, const Traits& traits,
+                std::vector<Tiling>& tilings) {
+  if (traits.type == DType::kF64 || traits.most_rows > 4 * FewRowsTile::kMostRows || group[0].takes_maxima) return;
+  PackedLayout deepest = group[0].b.layout;
+  int most_splits = 1;
+  for (const Problem& problem : group) {
+    deepest.depth = std::max(deepest.depth, problem.k());
+    most_splits = std::max(most_splits, Summation::Of(problem.b.layout).splits);
+  }
+  if (deepest.blocks() > device.shared_bytes / kBlockBytes) return;
+  for (int rows = 1; rows <= FewRowsTile::kMostRows && rows < 2 * traits.most_rows; rows *= 2) {
+    for (int cols = 4; cols <= kPatchCols && cols < std::max(8, 2 * traits.most_cols); cols *= 2) {
+      const FewRowsTile tile{std::min(rows, traits.most_rows), cols};
+      const int bytes = tile.MemoryFor(deepest, most_splits).bytes;
+      if (bytes > device.shared_bytes) break;
+      tilings.push_back({Kernel::kFewRows, 0, tile.rows, tile.cols, FewRowsTile::kThreads, bytes});
+    }
+  }
+}
+
 void AddShallow(const Problem& first, std::vector<Tiling>& tilings) {
   for (int variant = 0; variant < std::ssize(kShallowTiles); ++variant) {
     const ShallowTile& tile = kShallowTiles[variant];
@@ -109,8 +129,10 @@ void AddShallow(const Problem& first, std::vector<Tiling>& tilings) {
   }
 }
 
-void AddDot(std::vector<Tiling>& tilings) {
+void AddDot(std::span<const Problem> group, std::vector<Tiling>& tilings) {
+  const bool is_short = std::ranges::all_of(group, [](const Problem& problem) { return problem.k() <= kDotThreads; });
   for (int variant = 0; variant < std::ssize(kDotTiles); ++variant) {
+    if (kDotTiles[variant].is_short && !is_short) continue;
     tilings.push_back({Kernel::kDot, variant, kDotTiles[variant].rows, kDotTiles[variant].cols, kDotThreads});
   }
 }
@@ -122,20 +144,25 @@ std::vector<Tiling> Tilings(const Device& device, std::span<const Problem> group
   tilings.reserve(64);
   const Problem& first = group[0];
   if (const Form form = first.b.layout.form(); form != Form::kTiled) {
-    form == Form::kShallow ? AddShallow(first, tilings) : AddDot(tilings);
+    form == Form::kShallow ? AddShallow(first, tilings) : AddDot(group, tilings);
     return tilings;
   }
   const Traits traits(group);
   if (device.family == Family::kSm90 && first.groups == nullptr) AddWgmma(device, group, traits, tilings);
   AddMma(device, first, traits, tilings);
+  if (first.groups == nullptr) AddFewRows(device, group, traits, tilings);
   return tilings;
 }
 
+int LaunchedSplits(const Tiling& tiling, const Problem& problem) {
+  return tiling.kernel == Kernel::kFewRows ? 1 : Summation::Of(problem.b.layout).splits;
+}
+
 std::string Describe(const Tiling& tiling) {
-  constexpr std::array kNames = {"wgmma", "mma", "shallow", "dot"};
+  constexpr std::array kNames = {"wgmma", "mma", "shallow", "dot", "few rows"};
   return absl::StrCat(tiling.packs_a ? "pack + " : "", kNames[static_cast<int>(tiling.kernel)], " ", tiling.rows, "x",
-                      tiling.cols, ", ", tiling.stages, " stages", tiling.cluster > 1 ? ", cluster" : "",
-                      tiling.thread_blocks_per_sm > 1 ? ", two per SM" : "",
+                      tiling.cols, tiling.stages > 1 ? absl::StrCat(", ", tiling.stages, " stages") : "",
+                      tiling.cluster > 1 ? ", cluster" : "", tiling.thread_blocks_per_sm > 1 ? ", two per SM" : "",
                       tiling.kernel == Kernel::kDot && kDotTiles[tiling.variant].each > 1 ? ", rows together" : "");
 }
 

@@ -1,3 +1,13 @@
+cc_library(
+    name = "work",
+    srcs = ["work.cc"],
+    hdrs = ["work.h"],
+    deps = [
+        "//tensor:matrix",
+        "@conda//:absl",
+    ],
+)
+
 cc_binary(
     name = "kernel_bench",
     testonly = True,
@@ -13,8 +23,18 @@ cc_binary(
         "timer.h",
     ],
     deps = [
+        ":work",
         "//tests/support:device_matrix",
         "//tests/support:process",
         "@conda//:cublas",
+    ],
+)
+
+cc_binary(
+    name = "fit_costs",
+    srcs = ["fit_costs.cc"],
+    deps = [
+        ":work",
+        "//kernels:plan",
     ],
 )

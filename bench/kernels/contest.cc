@@ -4,8 +4,7 @@
 #include <cmath>
 #include <map>
 #include <memory>
-#include <numeric>
-#include <regex>
+#include <vector>
 
 #include "absl/log/check.h"
 #include "absl/strings/str_format.h"
@@ -144,28 +143,6 @@ int SetsFor(const Timer& timer, const Work& work) {
 }
 
 }  // namespace
-
-std::string Work::Describe() const {
-  auto letter = [](Order order) { return order == Order::kRowMajor ? 'r' : 'c'; };
-  const auto [least, most] = std::ranges::minmax(rows);
-  const std::string m =
-      rows.size() == 1 ? absl::StrFormat("%d", most) : absl::StrFormat("%d of %d-%d", rows.size(), least, most);
-  return absl::StrFormat("%s x %d x %d %s%s%s %c%c%c", m, n, k, Name(type), output == type ? "" : " to ",
-                         output == type ? "" : Name(output), letter(a), letter(b), letter(d));
-}
-
-std::optional<Work> Work::Parse(const std::string& text) {
-  std::smatch parts;
-  if (!std::regex_match(text, parts, std::regex(R"((\d{1,9}) x (\d{1,9}) x (\d{1,9}) (\w+) ([rc])([rc])([rc]))")))
-    return {};
-  const auto* type = std::ranges::find(kDTypes, parts[4].str(), [](DType known) { return Name(known); });
-  if (type == kDTypes.end()) return {};
-  auto order = [&](int part) { return parts[part] == "r" ? Order::kRowMajor : Order::kColumnMajor; };
-  return Work{*type,   {std::stol(parts[1])}, std::stol(parts[2]), std::stol(parts[3]), *type, order(5), order(6),
-              order(7)};
-}
-
-double Work::flops() const { return 2 * std::accumulate(rows.begin(), rows.end(), 0.0) * static_cast<double>(n * k); }
 
 Outcome Compete(const kernels::Device& device, const Timer& timer, const Work& work, Extra extra, int rounds) {
   const int sets = SetsFor(timer, work);

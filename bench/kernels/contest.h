@@ -2,30 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
-#include <vector>
 
 #include "bench/kernels/timer.h"
+#include "bench/kernels/work.h"
 #include "kernels/problem.h"
 
 namespace gemmserve::bench {
-
-struct Work {
-  DType type;
-  std::vector<int64_t> rows;  // M. Several make that many products, each with its own weights.
-  int64_t n;
-  int64_t k;
-  DType output = type;
-  Order a = Order::kRowMajor;
-  Order b = Order::kRowMajor;
-  Order d = Order::kRowMajor;
-
-  // Such as "81 x 6149 x 1 f16 rrc". Parse reads that form, for one product whose result has its type.
-  std::string Describe() const;
-  static std::optional<Work> Parse(const std::string& text);
-  double flops() const;
-};
 
 // Another way for cuBLAS to do the work, timed beside cuBLASLt on the operands as given.
 enum class Extra : uint8_t {
@@ -50,7 +33,7 @@ struct Outcome {
 // Aborts if a result is wrong.
 Outcome Compete(const kernels::Device& device, const Timer& timer, const Work& work, Extra extra, int rounds);
 
-// Prints the measured and estimated time of each tiling, as CSV. For calibrating kernels/cost.cc.
+// Prints the measured and estimated time of each tiling, as CSV. For fit_costs.cc.
 void SweepTilings(const kernels::Device& device, const Timer& timer, const Work& work);
 
 }  // namespace gemmserve::bench

@@ -115,7 +115,11 @@ int Main(int argc, char** argv) {
   if (!opened.ok()) LOG(QFATAL) << opened.status().message();
   const Timer timer(*opened);
   std::mt19937 random(seed);
-  if (!sweep) {
+  if (sweep) {
+    const kernels::Device device = sm80 ? opened->AsAmpere() : *opened;
+    absl::PrintF("device,%d,%d,%d,%d,%.0f\n", static_cast<int>(device.family), device.sm_count, device.shared_bytes,
+                 device.l2_bytes, device.memory_bytes_per_clock);
+  } else {
     absl::PrintF("| Row | M x N x K, orders of A, B, D | us | TFLOP/s | cuBLAS us | Speed-up | Kernel | Note |\n");
     absl::PrintF("|---|---|--:|--:|--:|--:|---|---|\n");
   }
@@ -129,7 +133,7 @@ int Main(int argc, char** argv) {
   for (const Row& row : rows) {
     const kernels::Device device = sm80 || row.sm80 ? opened->AsAmpere() : *opened;
     if (sweep) {
-      SweepTilings(device, timer, row.work);
+      if (!row.sm80) SweepTilings(device, timer, row.work);
     } else if (row.top_k > 0) {
       PrintRow(row, CompeteForTopK(device, timer, row.work, row.top_k));
     } else if (row.is_layer) {

@@ -53,12 +53,14 @@ TEST_P(EdgesTest, PartialSumsBeyondF16Cancel) {
 
 TEST_P(EdgesTest, InfinityAndNanReachOnlyTheirRowsAndColumns) {
   for (const DType type : kDTypes) {
-    Case one(device_, {type, 70, 130, 200});
-    one.a.Set(3, 199, INFINITY);
-    one.a.Set(69, 0, NAN);
-    one.b.Set(100, 129, -INFINITY);
-    one.Repack(device_);
-    ExpectRightUnderEveryTiling(one);
+    for (const int m : {7, 70}) {
+      Case one(device_, {type, m, 130, 200});
+      one.a.Set(3, 199, INFINITY);
+      one.a.Set(m - 1, 0, NAN);
+      one.b.Set(100, 129, -INFINITY);
+      one.Repack(device_);
+      ExpectRightUnderEveryTiling(one);
+    }
   }
 }
 
@@ -73,8 +75,8 @@ TEST_P(EdgesTest, DMayBeC) {
 }
 
 TEST_P(EdgesTest, F32IsRightOverItsWholeRange) {
-  for (const int k : {2, 300, 4100}) {
-    Case one(device_, {DType::kF32, 40, 70, k, Fill::kNormal});
+  for (const auto& [m, k] : {std::pair{40, 2}, {40, 300}, {40, 4100}, {10, 300}, {10, 4100}}) {
+    Case one(device_, {DType::kF32, m, 70, k, Fill::kNormal});
     Launch(one);
     const DeviceMatrix before(one.d.view().layout());
     ASSERT_EQ(cudaMemcpy(before.view().data, one.d.view().data, before.view().span_bytes(), cudaMemcpyDefault),
@@ -97,7 +99,7 @@ TEST_P(EdgesTest, F32IsRightOverItsWholeRange) {
     ExpectRightUnderEveryTiling(one);
     EXPECT_NEAR(one.d.Get(0, 0), 2, 0x1p-21);
     EXPECT_EQ(one.d.Get(1, 1), INFINITY);
-    EXPECT_EQ(CountDifferences(one.d.view().Rows(6, 34).Cols(5, 65), before.view().Rows(6, 34).Cols(5, 65)), 0);
+    EXPECT_EQ(CountDifferences(one.d.view().Rows(6, m - 6).Cols(5, 65), before.view().Rows(6, m - 6).Cols(5, 65)), 0);
   }
 }
 

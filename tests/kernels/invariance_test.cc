@@ -15,13 +15,14 @@ Spec Unrounded(DType type, int64_t m, int64_t n, int64_t k) {
 
 TEST_P(InvarianceTest, EveryTilingAndHeightGivesTheSameBits) {
   for (const DType type : kDTypes) {
-    for (const auto& [n, k] : {std::pair{300, 1000}, {40, 4100}, {50, 100}, {50, 7}, {1, 100}, {1, 9000}, {6, 5000}}) {
+    for (const auto& [n, k] :
+         {std::pair{300, 1000}, {40, 4100}, {50, 100}, {50, 7}, {1, 100}, {1, 9000}, {6, 5000}, {7, 200}}) {
       const Case whole(device_, Unrounded(type, 700, n, k));
       // A subnormal, and a row that f32 must take to the full-range path.
       whole.a.Set(5, 1, type == DType::kF16 ? 0x1p-20 : 0x1p-130);
       Launch(whole);
       ASSERT_TRUE(whole.IsRight());
-      for (const int rows : {1, 16, 17, 65, 129, 695}) {
+      for (const int rows : {1, 3, 16, 17, 65, 129, 695}) {
         const DeviceMatrix d(Layout::Of(SumType(type), rows, n));
         kernels::Problem problem = whole.problem();
         problem.a = problem.a.Rows(5, rows);

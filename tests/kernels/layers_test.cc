@@ -43,10 +43,11 @@ TEST_P(LayersTest, BiasAndActivationsGiveTheSameBitsUnderEveryTiling) {
   for (const DType type : kDTypes) {
     for (const auto& [n, k] : {std::pair{536, 130}, {332, 70}, {77, 5}, {1, 300}, {40, 4100}}) {
       for (const DType output : {type, SumType(type)}) {
-        const Case one(device_, {.type = type, .m = 150, .n = n, .k = k, .output = SumType(type), .alpha = 0x1p-6});
+        const int m = n == 40 && output == type ? 5 : 150;
+        const Case one(device_, {.type = type, .m = m, .n = n, .k = k, .output = SumType(type), .alpha = 0x1p-6});
         Launch(one);
         const DeviceMatrix bias(Layout::Of(SumType(type), 1, n), Fill::kNormal, 7);
-        const DeviceMatrix first(Layout::Of(output, 150, n, Order::kColumnMajor));
+        const DeviceMatrix first(Layout::Of(output, m, n, Order::kColumnMajor));
         kernels::Problem problem = one.problem();
         problem.bias = bias.view().data;
         problem.activation = kActivations[turn++ % kActivations.size()];
@@ -61,7 +62,7 @@ TEST_P(LayersTest, BiasAndActivationsGiveTheSameBitsUnderEveryTiling) {
                                     SumType(type), output))
               << Name(problem.activation) << " of " << x << " is not " << values[i];
         }
-        const DeviceMatrix d(Layout::Of(output, 150, n));
+        const DeviceMatrix d(Layout::Of(output, m, n));
         problem.d = d.view();
         UnderEveryTiling(problem, d, [&] { EXPECT_EQ(CountDifferences(d.view(), first.view()), 0); });
       }

@@ -24,6 +24,7 @@ class TilingsTest : public KernelTest {
       if (tile.shared_bytes(type) <= device_.shared_bytes && (tile.any_layout || !wgmma)) all.emplace(Kernel::kMma, i);
     }
     if (type == DType::kF64) return all;
+    all.emplace(Kernel::kFewRows, 0);
     for (int i = 0; i < std::ssize(kernels::kShallowTiles); ++i) all.emplace(Kernel::kShallow, i);
     for (int i = 0; i < std::ssize(kernels::kDotTiles); ++i) all.emplace(Kernel::kDot, i);
     return all;
@@ -46,6 +47,8 @@ TEST_P(TilingsTest, EveryKernelAlone) {
     RunGroup({{type, 70, 45, 13}}, ran);
     RunGroup({{type, 200, 145, 29}}, ran);
     RunGroup({{type, 50, 7, 700}}, ran);
+    RunGroup({{type, 50, 7, 256}}, ran);
+    RunGroup({{type, 50, 1, 100}}, ran);
     RunGroup({{.type = type, .m = 45, .n = 1, .k = 20001, .output = SumType(type), .a = kOddColumns}}, ran);
     EXPECT_EQ(ran, Compiled(type)) << Name(type);
   }
@@ -58,7 +61,12 @@ TEST_P(TilingsTest, EveryKernelGrouped) {
               {.type = type, .m = 270, .n = 70, .k = 131, .a = kOddColumns, .d = kColumns, .beta = 2},
               {type, 17, 9, 2500}},
              ran);
+    RunGroup({{type, 3, 300, 200},
+              {.type = type, .m = 11, .n = 70, .k = 1700, .a = kOddColumns, .d = kColumns, .beta = 2},
+              {type, 1, 9, 2500}},
+             ran);
     RunGroup({{type, 5, 40, 7}, {type, 9, 3, 0}, {.type = type, .m = 80, .n = 5, .k = 8, .d = kOddRows}}, ran);
+    RunGroup({{type, 5, 1, 256}, {.type = type, .m = 80, .n = 1, .k = 41, .a = kOddColumns}}, ran);
     RunGroup({{type, 5, 1, 700}, {.type = type, .m = 80, .n = 1, .k = 17, .a = kColumns, .beta = 1}}, ran);
     EXPECT_EQ(ran, Compiled(type)) << Name(type);
   }
@@ -70,7 +78,7 @@ TEST_P(TilingsTest, EachKernelOnce) {
     Variants ran;
     for (const Spec& spec :
          {Spec{type, 130, 200, 330}, Spec{.type = type, .m = 9, .n = 9, .k = 7, .a = kOddColumns, .beta = 1},
-          Spec{type, 9, 1, 300}}) {
+          Spec{type, 9, 1, 200}, Spec{type, 11, 45, 1700}}) {
       const Case one(device_, spec);
       const kernels::Problem problem = one.problem();
       const std::vector<kernels::Tiling> tilings = kernels::Tilings(device_, {&problem, 1});

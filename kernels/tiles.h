@@ -132,8 +132,8 @@ struct DotTile {
   int cols;
   int loads;     // Elements of a row of A that a thread has in flight.
   int each = 1;  // Rows that one thread works on, which share its loads of B.
-  bool is_short =
-      false;  // Only for K up to kDotThreads. A thread keeps its part of the row, and takes the columns in turn.
+  // For K up to kDotThreads alone. A thread keeps its part of the row, and takes the columns in turn.
+  bool is_short = false;
 
   constexpr int team() const { return kDotThreads * each / rows; }  // The threads of a row.
 };

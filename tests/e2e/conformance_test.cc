@@ -1,7 +1,6 @@
 // What Multiply computes, through gRPC and on each engine, against FP64.
 #include <cmath>
 #include <random>
-#include <thread>
 
 #include "tensor/convert.h"
 #include "tests/e2e/served.h"
@@ -186,19 +185,9 @@ TEST_P(ConformanceTest, ARequestIsTheSameInAnyCompany) {
         IsProduct(MatrixOf(alone.back()), {MatrixOf(a), MatrixOf(b), MatrixOf(c), 1, request.layers(0).beta()}));
   }
 
-  const int lanes = engine_->info().lanes;
   std::vector<Array> together(kCount);
-  engine_->SetStalled(true);
-  {
-    std::vector<std::jthread> threads;
-    for (int i = 0; i < kCount; ++i) {
-      threads.emplace_back([&, i] { together[i] = ResultOf(Call(requests[i]).value()); });
-      if (i < lanes) engine_->AwaitStalledLanes(i + 1);
-    }
-    AwaitMetric("queue_depth", kCount - lanes);
-    engine_->SetStalled(false);
-  }
-  EXPECT_EQ(Metric("batch_requests_count"), kCount + lanes + 1);
+  CallTogether(kCount, [&](int i) { together[i] = ResultOf(Call(requests[i]).value()); });
+  EXPECT_EQ(Metric("batch_requests_count"), kCount + engine_->info().lanes + 1);
   for (int i = 0; i < kCount; ++i) {
     if (on_gpu()) {
       EXPECT_EQ(BytesOf(together[i]), BytesOf(alone[i])) << i;

@@ -1,7 +1,6 @@
 // Bias, activations, normalisation, chains and models, through gRPC and on each engine.
 #include <cmath>
 #include <random>
-#include <thread>
 
 #include "tensor/convert.h"
 #include "tensor/model.h"
@@ -214,19 +213,11 @@ TEST_P(LayersTest, AModelRunsItsLayersAndItsRowsShareBatches) {
     if (batch[0].rows() > 1) tallest = batch[0].rows();
     return absl::OkStatus();
   };
-  engine_->SetStalled(true);
-  std::vector<std::jthread> threads;
-  for (int row = 0; row < kRows; ++row) {
-    threads.emplace_back([&, row] {
-      EXPECT_THAT(
-          Values(Running("mlp", Array::Borrow(kF16, {1, 70}, MatrixOf(a).At(row, 0)))),
-          ::testing::Pointwise(::testing::DoubleNear(on_gpu() ? 0 : 1e-3), std::span(expected).subspan(row * 50, 50)));
-    });
-    if (row < engine_->info().lanes) engine_->AwaitStalledLanes(row + 1);
-  }
-  AwaitMetric("queue_depth", kRows - engine_->info().lanes);
-  engine_->SetStalled(false);
-  threads.clear();
+  CallTogether(kRows, [&](int row) {
+    EXPECT_THAT(
+        Values(Running("mlp", Array::Borrow(kF16, {1, 70}, MatrixOf(a).At(row, 0)))),
+        ::testing::Pointwise(::testing::DoubleNear(on_gpu() ? 0 : 1e-3), std::span(expected).subspan(row * 50, 50)));
+  });
   EXPECT_EQ(tallest, kRows - engine_->info().lanes);
 }
 

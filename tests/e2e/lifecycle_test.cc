@@ -120,7 +120,7 @@ TEST_F(LifecycleTest, StoppingFinishesAcceptedWorkAndRefusesTheRest) {
   answers.push_back(Send(small_));
   AwaitMetric("queue_depth", 1);
   const std::jthread stopper([server = std::move(server_)]() mutable { server.reset(); });
-  while (client_->CheckHealth().ok()) absl::SleepFor(absl::Milliseconds(1));
+  EXPECT_TRUE(Eventually([&] { return !client_->CheckHealth().ok(); }));
   EXPECT_THAT(Call(small_), Fails(kUnavailable, "stopping"));
   Release(answers);
 }

@@ -3,7 +3,6 @@
 
 #include <random>
 
-#include "client/cpp/connection.h"
 #include "tests/e2e/served.h"
 
 namespace gemmserve::testing {
@@ -16,6 +15,7 @@ class RefusalTest : public Served {
  protected:
   void SetUp() override {
     Start();
+    raw_.emplace(RawChannel(server_->address()));
     ASSERT_THAT(client_->Put("two", std::map<std::string, Array>{{"x", b_}, {"y", b_}}), IsOk());
   }
 
@@ -146,7 +146,6 @@ TEST_F(RefusalTest, ErrorsCarryAnErrorInfo) {
 
 // Serialised messages merge when they are joined, which gives fields in any order, and more than once.
 TEST_F(RefusalTest, AnyValidEncodingCutAnywhereGivesTheSameResult) {
-  raw_.emplace(MakeChannel(server_->address()));
   const Request whole = RequestOf(a_, b_);
   const absl::Cord expected = Call(whole).value().d().data();
   std::vector<Request> parts(5);
@@ -174,7 +173,6 @@ TEST_F(RefusalTest, AnyValidEncodingCutAnywhereGivesTheSameResult) {
 }
 
 TEST_F(RefusalTest, DamagedBytesNeverStopTheServer) {
-  raw_.emplace(MakeChannel(server_->address()));
   EXPECT_THAT(CallRaw({"\xff\xff\xff"}), Fails(kInvalidArgument, "not a valid gemmserve.v1.MultiplyRequest"));
   const std::string valid =
       RequestOf(RandomArray(DType::kF16, {2, 3}), RandomArray(DType::kF16, {3, 2})).SerializeAsString();
@@ -189,7 +187,6 @@ TEST_F(RefusalTest, DamagedBytesNeverStopTheServer) {
 }
 
 TEST_F(RefusalTest, MillionsOfTinyFieldsAreRefusedBeforeTheyAreParsed) {
-  raw_.emplace(MakeChannel(server_->address()));
   // Empty layers, and unknown numbers (tag 0x78) within an unknown group (tag 0x7b).
   for (const auto& [start, field] : {std::pair("", std::string("\x1a\0", 2)), {"{", "x\x01"}}) {
     std::string bytes = start;

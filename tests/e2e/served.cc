@@ -1,6 +1,8 @@
 #include "tests/e2e/served.h"
 
 #include <algorithm>
+#include <thread>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
@@ -76,9 +78,20 @@ std::string Served::Scrape() const { return HttpGet(server_->metrics_address(), 
 double Served::Metric(const std::string& series) const { return MetricIn(Scrape(), series); }
 
 void Served::AwaitMetric(const std::string& series, double value) const {
-  const absl::Time give_up = absl::Now() + absl::Seconds(30);
-  while (Metric(series) != value && absl::Now() < give_up) absl::SleepFor(absl::Milliseconds(2));
-  ASSERT_EQ(Metric(series), value) << series;
+  ASSERT_TRUE(Eventually([&] { return Metric(series) == value; }))
+      << series << " is " << Metric(series) << ", not " << value;
+}
+
+void Served::CallTogether(int count, const std::function<void(int)>& call) const {
+  const int lanes = engine_->info().lanes;
+  engine_->SetStalled(true);
+  std::vector<std::jthread> threads;
+  for (int i = 0; i < count; ++i) {
+    threads.emplace_back(call, i);
+    if (i < lanes) engine_->AwaitStalledLanes(i + 1);
+  }
+  AwaitMetric("queue_depth", count - lanes);
+  engine_->SetStalled(false);
 }
 
 v1::Matrix MessageOf(const Array& array) {

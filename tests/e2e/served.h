@@ -61,6 +61,8 @@ class Served : public ::testing::Test {
   // Such as `requests_total{code="OK",method="Multiply"}`.
   double Metric(const std::string& series) const;
   void AwaitMetric(const std::string& series, double value) const;
+  // Runs `count` calls, each on a thread. The first stall a lane each, so that all the others wait together.
+  void CallTogether(int count, const std::function<void(int)>& call) const;
 
   TemporaryDirectory directory_;
   ServerOptions options_{

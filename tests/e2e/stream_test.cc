@@ -67,7 +67,7 @@ TEST_F(StreamTest, TheServerStopsReadingWhileResultsAreUnfinished) {
     for (int i = 0; i < kMessages; ++i) EXPECT_TRUE(stream->Write(message));
     stream->WritesDone();
   });
-  while (Metric("queue_depth") < 2 * kEach) absl::SleepFor(absl::Milliseconds(1));
+  EXPECT_TRUE(Eventually([&] { return Metric("queue_depth") >= 2 * kEach; }));
   absl::SleepFor(absl::Milliseconds(100));
   EXPECT_LE(Metric("queue_depth"), 4 * kEach);
   engine_->SetStalled(false);
@@ -84,7 +84,7 @@ TEST_F(StreamTest, AClientThatNeverReadsStarvesNobodyAndLeavesNothing) {
   ASSERT_THAT(client_->Put("wide", RandomArray(DType::kF32, {8, 500000})), IsOk());
   for (int i = 0; i < 200; ++i) Add(message, i, RequestOf(a_, "wide"));
   ASSERT_TRUE(stream->Write(message));
-  while (Metric("staging_refusals_total") == 0) absl::SleepFor(absl::Milliseconds(1));
+  EXPECT_TRUE(Eventually([&] { return Metric("staging_refusals_total") > 0; }));
   EXPECT_THAT(client_->Multiply(a_, "wide"), IsOk());
   context_.TryCancel();
   EXPECT_EQ(stream->Finish().error_code(), grpc::CANCELLED);

@@ -2,7 +2,6 @@
 #include <cmath>
 #include <cstring>
 #include <random>
-#include <thread>
 
 #include "tests/e2e/served.h"
 #include "tests/support/layer_oracle.h"
@@ -152,16 +151,9 @@ TEST_P(TopKTest, RequestsWithDifferentKShareABatchAndGetWhatTheyWouldAlone) {
     products += static_cast<int>(batch.size());
     return absl::OkStatus();
   };
-  engine_->SetStalled(true);
-  std::vector<std::jthread> threads;
-  for (int i = 0; i < kRequests; ++i) {
-    threads.emplace_back(
-        [&, i] { EXPECT_TRUE(Call(requests[i])->SerializeAsString() == alone[i].SerializeAsString()) << i; });
-    if (i < engine_->info().lanes) engine_->AwaitStalledLanes(i + 1);
-  }
-  AwaitMetric("queue_depth", kRequests - engine_->info().lanes);
-  engine_->SetStalled(false);
-  threads.clear();
+  CallTogether(kRequests, [&](int i) {
+    EXPECT_TRUE(Call(requests[i])->SerializeAsString() == alone[i].SerializeAsString()) << i;
+  });
   EXPECT_EQ(products, engine_->info().lanes + 1);
 }
 

@@ -206,10 +206,10 @@ TEST_F(StoreCallsTest, AnInterruptedUploadLeavesTheOldVersionAndNothingElse) {
     request.set_name("w");
     request.set_data(whole.substr(0, whole.size() - 1));
     ASSERT_TRUE(writer->Write(request));
-    while (entries() < 2) absl::SleepFor(absl::Milliseconds(1));
+    ASSERT_TRUE(Eventually([&] { return entries() == 2; }));
     cancel ? context.TryCancel() : static_cast<void>(writer->WritesDone());
     EXPECT_THAT(wire::FromGrpc(writer->Finish()), cancel ? Fails(kCancelled, "") : Fails(kInvalidArgument, ""));
-    while (entries() > 1) absl::SleepFor(absl::Milliseconds(1));
+    ASSERT_TRUE(Eventually([&] { return entries() == 1; }));
     EXPECT_EQ(client_->List()->at(0).version(), version);
   }
 }

@@ -215,8 +215,7 @@ TEST_F(Programs, TheServerTakesItsTokenFromTheEnvironmentAndNeverPrintsOne) {
   StartServer("cpu", {"GEMMSERVE_TOKEN_FILE=" + directory_ / "token"});
   EXPECT_THAT(Gemm(RawChannel(address_), "ListFiles", "s3cret"), IsOk());
   EXPECT_THAT(Gemm(RawChannel(address_), "ListFiles", "s3cret2"), Fails(kUnauthenticated, "not valid"));
-  EXPECT_THAT(server_->output() + HttpGet(metrics_address_.substr(0, metrics_address_.find('/')), "/metrics"),
-              Not(HasSubstr("s3cret")));
+  EXPECT_THAT(server_->output() + HttpGet(metrics_address_, "/metrics"), Not(HasSubstr("s3cret")));
   EXPECT_THAT(Run({"server/gemmserve", "--admin-token-file", ""}).output, HasSubstr("name is empty"));
 }
 

@@ -15,7 +15,7 @@ targets=("${@:2}")
 instrumented=(
   proto/wire.cc server/inference/framing.cc server/rpc/{call_context,multiplication,operands,validate}.cc
   server/batch/{batcher,stacking}.cc server/engine/cpu_{layer,product}.cc
-  tensor/{array,convert,format,model,npy,safetensors}.cc tests/fuzz/fuzzer.cc
+  tensor/{array,convert,encoding,format,model,npy,safetensors}.cc tests/fuzz/fuzzer.cc
 )
 bazel build --jobs="${JOBS:-auto}" --remote_download_outputs=all //tests/fuzz:replay_test
 build=$GEMMSERVE_BUILD_ENV

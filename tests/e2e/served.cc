@@ -78,8 +78,9 @@ std::string Served::Scrape() const { return HttpGet(server_->metrics_address(), 
 double Served::Metric(const std::string& series) const { return MetricIn(Scrape(), series); }
 
 void Served::AwaitMetric(const std::string& series, double value) const {
-  ASSERT_TRUE(Eventually([&] { return Metric(series) == value; }))
-      << series << " is " << Metric(series) << ", not " << value;
+  const absl::Time give_up = absl::Now() + absl::Seconds(30);
+  while (Metric(series) != value && absl::Now() < give_up) absl::SleepFor(absl::Milliseconds(2));
+  ASSERT_EQ(Metric(series), value) << series;
 }
 
 void Served::CallTogether(int count, const std::function<void(int)>& call) const {

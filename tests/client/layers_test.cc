@@ -237,7 +237,7 @@ TEST_F(ClientModelTest, AllBlocksSeeOneVersionOfEveryFile) {
 
 TEST_F(ClientModelTest, FollowsAModelThatAnotherClientChanges) {
   const auto other = Client::Connect(server_->address()).value();
-  for (const int64_t top_k : {0, 3, 1, 0}) {
+  for (const int64_t top_k : std::vector<int64_t>{0, 3, 1, int64_t{1} << 40, 0}) {
     ASSERT_THAT(other->PutModel("m", {{{"w"}}, top_k}, {{"w", ArrayOf(kF32, {1, 3}, {3, 2, 1})}}), IsOk());
     const Result result = client_->Run("m", Scalar(1)).value();
     EXPECT_THAT(result.values.shape, ElementsAre(1, top_k == 1 ? 1 : 3));

@@ -64,9 +64,10 @@ bool RunModel(std::string_view input) {
   const absl::StatusOr<Model> model = Model::Parse(input);
   if (!IsAccepted(model.status())) return false;
   CHECK_EQ(Model::Parse(model->ToJson()).value().ToJson(), model->ToJson());
-  if (!IsAccepted(model->Signature(SampleTensors()).status())) return false;
+  const absl::StatusOr<ModelSignature> signature = model->Signature(SampleTensors());
+  if (!IsAccepted(signature.status())) return false;
   CHECK(!model->layers.empty() && std::ssize(model->layers) <= kMaxLayers);
-  CHECK(model->top_k >= 0 && model->top_k <= kMaxTopK);
+  CHECK(model->top_k >= 0 && std::min(model->top_k, signature->output_cols) <= kMaxTopK);
   return true;
 }
 
@@ -93,7 +94,10 @@ std::vector<FuzzTarget> FileTargets() {
        {Npy(1, "<f4", "False", "(2, 3)", 24), Npy(2, ">f2", "True", "(2, 1, 3)", 12),
         Npy(3, "<i4", "False", "(3L,)", 12), Npy(1, "|b1", "True", "(0, 5)", 0), Npy(1, "<f8", "False", "()", 8)}},
       {"safetensors", RunSafetensors, {SampleCheckpoint(""), SampleCheckpoint(std::string(kSampleModel))}},
-      {"model", RunModel, {std::string(kSampleModel), R"({"format":1,"layers":[{"weight":"w"}]})"}},
+      {"model",
+       RunModel,
+       {std::string(kSampleModel), R"({"format":1,"layers":[{"weight":"w"}]})",
+        R"({"format":1,"top_k":1222222222222,"layers":[{"weight":"w"}]})"}},
   };
 }
 

@@ -101,7 +101,7 @@ class RunningServer final : public Server {
     // Each has a thread, since a slow disk must not hold up the others.
     tickers_.emplace_back(kPatrolInterval, [this] {
       backend_.Patrol(kPatrolInterval);
-      memory_.Advance(kPatrolInterval, backend_.calls_have_begun.exchange(false));
+      memory_.Advance(kPatrolInterval, backend_.calls_begun);
     });
     tickers_.emplace_back(kRefreshInterval, [this] {
       store_->Refresh();

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <climits>
 #include <string>
+#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/strip.h"
@@ -40,10 +41,11 @@ TransportMemory::TransportMemory(int64_t staging_bytes) : bytes_(2 * staging_byt
   quota_.Resize(bytes_).SetMaxThreads(kMostCallThreads);
 }
 
-void TransportMemory::Advance(absl::Duration elapsed, bool calls_have_begun) {
+void TransportMemory::Advance(absl::Duration elapsed, int64_t calls_begun) {
   // gRPC goes on refusing for about 5 s after it has room again.
   constexpr absl::Duration kPatience = absl::Seconds(8);
   constexpr absl::Duration kMoment = absl::Milliseconds(250);
+  const bool calls_have_begun = std::exchange(calls_begun_, calls_begun) != calls_begun;
   silence_ = calls_have_begun || silence_ > kPatience + kMoment ? absl::ZeroDuration() : silence_ + elapsed;
   quota_.Resize(silence_ > kPatience ? bytes_ / 8 * 7 : bytes_);
 }

@@ -31,11 +31,12 @@ class TransportMemory {
   explicit TransportMemory(int64_t staging_bytes);
 
   const grpc::ResourceQuota& quota() const { return quota_; }
-  void Advance(absl::Duration elapsed, bool calls_have_begun);
+  void Advance(absl::Duration elapsed, int64_t calls_begun);
 
  private:
   const int64_t bytes_;
   grpc::ResourceQuota quota_;
+  int64_t calls_begun_ = 0;
   absl::Duration silence_;
 };
 

@@ -52,12 +52,7 @@ struct Backend {
   // Counts an answer, and notices if it says that the device is lost.
   void Account(Method method, const absl::Status& status);
 
-  // It writes only after a patrol has cleared the flag, so that calls do not fight over its cache line.
-  void NoteNewCall() {
-    if (!calls_have_begun.load(std::memory_order_relaxed)) calls_have_begun = true;
-  }
-
-  std::atomic<bool> calls_have_begun = false;
+  std::atomic<int64_t> calls_begun = 0;
   Watchdog watchdog;
   WatchedEngine engine;
   Store& store;

@@ -10,7 +10,7 @@ namespace gemmserve {
 // Runs `body` inside the gate, and accounts for it.
 inline grpc::Status Handle(Backend& backend, Method method, grpc::ServerContext& context,
                            absl::FunctionRef<absl::Status()> body) {
-  backend.NoteNewCall();
+  ++backend.calls_begun;
   const Gate::Pass pass = backend.gate.Enter();
   const absl::Status status = pass ? body() : StoppingError();
   backend.Account(method, status);

@@ -36,7 +36,7 @@ class RequestStream : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::Byt
         deadline_(DeadlineOf(context)),
         message_bytes_(message_bytes),
         stall_(backend, context) {
-    backend.NoteNewCall();
+    ++backend.calls_begun;
     StartRead(&incoming_);
   }
 

@@ -28,7 +28,7 @@ void UnaryCall::OnOpened(bool ok) {
     delete this;
     return;
   }
-  worker_.backend_.NoteNewCall();
+  worker_.streak_.NoteBeginning(++worker_.backend_.calls_begun, absl::Now());
   stall_.Start(worker_.backend_.max_message_bytes());
   stream_.Read(&bytes_, &arrived_);
   worker_.Add(*spawn_);
@@ -66,12 +66,24 @@ void UnaryCall::OnDone(bool ok) {
 }
 
 void UnaryCall::OnLastEvents(bool /*ok*/) {
-  if (--events_left_ == 0) delete this;
+  if (--events_left_ > 0) return;
+  worker_.streak_.NoteEnd(absl::Now());
+  delete this;
 }
 
 UnaryWorker::UnaryWorker(Backend& backend, std::vector<UnaryCall::Spawn> methods,
                          std::unique_ptr<grpc::ServerCompletionQueue> queue)
     : backend_(backend), methods_(std::move(methods)), queue_(std::move(queue)), thread_(&UnaryWorker::Serve, this) {}
+
+bool UnaryWorker::Next(void** event, bool* ok) {
+  // A slow engine has better uses for the core.
+  while (backend_.engine.info().is_quick && streak_.ExpectsMore(backend_.calls_begun, absl::Now())) {
+    const grpc::CompletionQueue::NextStatus status = queue_->AsyncNext(event, ok, gpr_inf_past(GPR_CLOCK_MONOTONIC));
+    if (status != grpc::CompletionQueue::TIMEOUT) return status == grpc::CompletionQueue::GOT_EVENT;
+    std::this_thread::yield();
+  }
+  return queue_->Next(event, ok);
+}
 
 void UnaryWorker::Serve() {
   for (const UnaryCall::Spawn& spawn : methods_) {
@@ -79,7 +91,7 @@ void UnaryWorker::Serve() {
   }
   void* event = nullptr;
   bool ok = false;
-  while (queue_->Next(&event, &ok)) {
+  while (Next(&event, &ok)) {
     const UnaryCall::Tag tag = *static_cast<UnaryCall::Tag*>(event);
     (tag.call->*tag.handler)(ok);
     if (calls_ == 0) queue_->Shutdown();

@@ -12,6 +12,7 @@
 
 #include "server/rpc/multiplication.h"
 #include "server/rpc/stall_timer.h"
+#include "server/rpc/streak.h"
 #include "server/rpc/unary_method.h"
 
 namespace gemmserve {
@@ -80,11 +81,14 @@ class UnaryWorker {
   friend class UnaryCall;
   void Add(const UnaryCall::Spawn& spawn) { spawn(*this)->spawn_ = &spawn; }
   void Serve();
+  // As CompletionQueue::Next.
+  bool Next(void** event, bool* ok);
 
   Backend& backend_;
   const std::vector<UnaryCall::Spawn> methods_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   int calls_ = 0;  // Waiting for a request, or running one. Used by the thread alone.
+  Streak streak_;  // As is this.
   std::jthread thread_;
 };
 

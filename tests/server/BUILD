@@ -6,6 +6,7 @@ cc_test(
         "//server/batch:staging_pool",
         "//server/batch:watchdog",
         "//server/engine:cpu",
+        "//server/rpc:streak",
         "//server/store:weight_cache",
         "//tests/support:arrays",
         "//tests/support:process",

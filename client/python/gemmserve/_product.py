@@ -125,12 +125,11 @@ class Product:
         parts: wire.Parts = [self.plan.head]
         for i in range(len(self.bs)):
             parts += self._layer(i, block, held[i] if held else "", regions)
-        targets: list[Array | None] = [x if block is None else block.rows_of(x) for x in self._results]
-        if self.plan.by_columns:
-            targets = [None if target is None else target.swapaxes(-1, -2) for target in targets]
-        elif self._query.out is not None:
-            for i, name in enumerate(("output_shared", "indices_shared")[: len(targets)]):
-                if (target := targets[i]) is not None and (location := self._locate(target, regions)):
+        rows = [x if block is None else block.rows_of(x) for x in self._results]
+        targets: list[Array | None] = [x.swapaxes(-1, -2) if self.plan.by_columns else x for x in rows]
+        if self._query.out is not None and not self.plan.by_columns:
+            for i, name in enumerate(("output_shared", "indices_shared")[: len(rows)]):
+                if location := self._locate(rows[i], regions):
                     shared: dict[str, Any] = {name: location}
                     parts.append(pb.MultiplyRequest(**shared).SerializeToString())
                     targets[i] = None

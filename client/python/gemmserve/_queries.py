@@ -228,8 +228,10 @@ def run(
 
     Gives an array, or a TopK if there is a `top_k` here or in the model.
     """
-    stages = [_stage(model)] if isinstance(model, (str, Stored)) else list(map(stage_of, model))
+    if isinstance(model, (str, Stored)):
+        stages, is_model = [_stage(model)], True
+    else:
+        stages, is_model = list(map(stage_of, model)), False
     if not stages:
         raise InvalidArgumentError("there are no layers")
-    is_model = isinstance(model, (str, Stored))
     return _query(a, stages, transpose_a, out_dtype, precision, priority, out, timeout, top_k, is_model, out_order)

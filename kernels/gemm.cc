@@ -151,8 +151,8 @@ absl::Status LaunchStep(const Device& device, const Step& step, std::byte* works
   Launcher<Task> reduce(device, stream, ReduceEntry(SumType(type)), {.threads = kHelperThreads});
 
   for (const Problem& problem : step.problems) {
-    const int splits = LaunchedSplits(tiling, problem);
     const Scratch scratch = Scratch::Of(problem, tiling);
+    const int splits = scratch.splits;
     Task task{.a = Strided<const std::byte>::Of(problem.a),
               .packed_a = tiling.packs_a ? workspace : nullptr,
               .packed_b = problem.b.data,

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "kernels/cost.h"
+#include "kernels/summation.h"
 #include "kernels/task.h"
 
 namespace gemmserve::kernels {
@@ -35,9 +36,11 @@ Step Cheapest(const Device& device, std::vector<Problem> problems) {
 }  // namespace
 
 Scratch Scratch::Of(const Problem& problem, const Tiling& tiling) {
-  const int64_t splits = LaunchedSplits(tiling, problem);
-  return {.packed_a_bytes = tiling.packs_a ? PackedLayout{problem.type(), problem.m(), problem.k()}.bytes_as_a() : 0,
-          .partial_sums = Layout::Of(SumType(problem.type()), splits > 1 ? splits * problem.m() : 0, problem.n())};
+  const int splits = tiling.kernel == Kernel::kFewRows ? 1 : Summation::Of(problem.b.layout).splits;
+  return {
+      .splits = splits,
+      .packed_a_bytes = tiling.packs_a ? PackedLayout{problem.type(), problem.m(), problem.k()}.bytes_as_a() : 0,
+      .partial_sums = Layout::Of(SumType(problem.type()), splits > 1 ? int64_t{splits} * problem.m() : 0, problem.n())};
 }
 
 int64_t Plan::workspace_bytes() const {

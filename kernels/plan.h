@@ -28,6 +28,7 @@ Plan MakePlan(const Device& device, std::span<const Problem> problems);
 
 // A problem's part of the workspace: the packed A, then the partial sums.
 struct Scratch {
+  int splits = 1;  // Those that are tiles of their own. Unless that is 1, a second launch adds them up.
   int64_t packed_a_bytes = 0;
   Layout partial_sums;
 

@@ -15,7 +15,9 @@ struct Traits {
   DType type = DType::kF16;
   int most_rows = 0;
   int most_cols = 0;
-  int most_blocks = 1;
+  int most_depth = 0;
+  int most_splits = 1;
+  int most_blocks = 1;  // In a split.
   bool a_has_type = true;
   bool a_is_tileable = true;  // Its rows can go to a swizzled tile as they are.
   bool k_is_whole_chunks = true;
@@ -24,7 +26,10 @@ struct Traits {
     for (const Problem& problem : group) {
       most_rows = std::max(most_rows, problem.m());
       most_cols = std::max(most_cols, problem.n());
-      most_blocks = std::max(most_blocks, Summation::Of(problem.b.layout).blocks_per_split);
+      most_depth = std::max(most_depth, problem.k());
+      const Summation summation = Summation::Of(problem.b.layout);
+      most_splits = std::max(most_splits, summation.splits);
+      most_blocks = std::max(most_blocks, summation.blocks_per_split);
       a_has_type &= problem.a.type == type;
       a_is_tileable &= problem.a.type == type && type != DType::kF32 && HasAlignedRows(problem.a);
       k_is_whole_chunks &= problem.k() * SizeOf(type) % kChunkBytes == 0;
@@ -100,20 +105,14 @@ void AddMma(const Device& device, const Problem& first, const Traits& traits, st
   }
 }
 
-void AddFewRows(const Device& device, std::span<const Problem> group, const Traits& traits,
-                std::vector<Tiling>& tilings) {
-  if (traits.type == DType::kF64 || traits.most_rows > 4 * FewRowsTile::kMostRows || group[0].takes_maxima) return;
-  PackedLayout deepest = group[0].b.layout;
-  int most_splits = 1;
-  for (const Problem& problem : group) {
-    deepest.depth = std::max(deepest.depth, problem.k());
-    most_splits = std::max(most_splits, Summation::Of(problem.b.layout).splits);
-  }
+void AddFewRows(const Device& device, const Problem& first, const Traits& traits, std::vector<Tiling>& tilings) {
+  if (traits.type == DType::kF64 || traits.most_rows > 4 * FewRowsTile::kMostRows || first.takes_maxima) return;
+  const PackedLayout deepest{traits.type, first.n(), traits.most_depth};
   if (deepest.blocks() > device.shared_bytes / kBlockBytes) return;
   for (int rows = 1; rows <= FewRowsTile::kMostRows && rows < 2 * traits.most_rows; rows *= 2) {
     for (int cols = 4; cols <= kPatchCols && cols < std::max(8, 2 * traits.most_cols); cols *= 2) {
       const FewRowsTile tile{std::min(rows, traits.most_rows), cols};
-      const int bytes = tile.MemoryFor(deepest, most_splits).bytes;
+      const int bytes = tile.MemoryFor(deepest, traits.most_splits).bytes;
       if (bytes > device.shared_bytes) break;
       tilings.push_back({Kernel::kFewRows, 0, tile.rows, tile.cols, FewRowsTile::kThreads, bytes});
     }
@@ -129,10 +128,9 @@ void AddShallow(const Problem& first, std::vector<Tiling>& tilings) {
   }
 }
 
-void AddDot(std::span<const Problem> group, std::vector<Tiling>& tilings) {
-  const bool is_short = std::ranges::all_of(group, [](const Problem& problem) { return problem.k() <= kDotThreads; });
+void AddDot(const Traits& traits, std::vector<Tiling>& tilings) {
   for (int variant = 0; variant < std::ssize(kDotTiles); ++variant) {
-    if (kDotTiles[variant].is_short && !is_short) continue;
+    if (kDotTiles[variant].is_short && traits.most_depth > kDotThreads) continue;
     tilings.push_back({Kernel::kDot, variant, kDotTiles[variant].rows, kDotTiles[variant].cols, kDotThreads});
   }
 }
@@ -143,19 +141,15 @@ std::vector<Tiling> Tilings(const Device& device, std::span<const Problem> group
   std::vector<Tiling> tilings;
   tilings.reserve(64);
   const Problem& first = group[0];
+  const Traits traits(group);
   if (const Form form = first.b.layout.form(); form != Form::kTiled) {
-    form == Form::kShallow ? AddShallow(first, tilings) : AddDot(group, tilings);
+    form == Form::kShallow ? AddShallow(first, tilings) : AddDot(traits, tilings);
     return tilings;
   }
-  const Traits traits(group);
   if (device.family == Family::kSm90 && first.groups == nullptr) AddWgmma(device, group, traits, tilings);
   AddMma(device, first, traits, tilings);
-  if (first.groups == nullptr) AddFewRows(device, group, traits, tilings);
+  if (first.groups == nullptr) AddFewRows(device, first, traits, tilings);
   return tilings;
-}
-
-int LaunchedSplits(const Tiling& tiling, const Problem& problem) {
-  return tiling.kernel == Kernel::kFewRows ? 1 : Summation::Of(problem.b.layout).splits;
 }
 
 std::string Describe(const Tiling& tiling) {

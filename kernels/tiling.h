@@ -33,9 +33,6 @@ struct Tiling {
 // them empty, agree in type, in the form of B, and in which pass of a top-k they are, if any.
 std::vector<Tiling> Tilings(const Device& device, std::span<const Problem> group);
 
-// The splits of K that are tiles of their own. Unless that is 1, a second launch adds them up.
-int LaunchedSplits(const Tiling& tiling, const Problem& problem);
-
 // Such as "pack + wgmma 128x256, 4 stages, cluster".
 std::string Describe(const Tiling& tiling);
 

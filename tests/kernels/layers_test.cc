@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "tests/kernels/fixture.h"
 #include "tests/support/error_bound.h"
@@ -41,9 +42,9 @@ class LayersTest : public KernelTest {
 TEST_P(LayersTest, BiasAndActivationsGiveTheSameBitsUnderEveryTiling) {
   size_t turn = 0;
   for (const DType type : kDTypes) {
-    for (const auto& [n, k] : {std::pair{536, 130}, {332, 70}, {77, 5}, {1, 300}, {40, 4100}}) {
+    for (const auto& [m, n, k] :
+         {std::tuple{150, 536, 130}, {150, 332, 70}, {150, 77, 5}, {150, 1, 300}, {150, 40, 4100}, {5, 40, 4100}}) {
       for (const DType output : {type, SumType(type)}) {
-        const int m = n == 40 && output == type ? 5 : 150;
         const Case one(device_, {.type = type, .m = m, .n = n, .k = k, .output = SumType(type), .alpha = 0x1p-6});
         Launch(one);
         const DeviceMatrix bias(Layout::Of(SumType(type), 1, n), Fill::kNormal, 7);

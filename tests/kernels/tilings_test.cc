@@ -78,7 +78,7 @@ TEST_P(TilingsTest, EachKernelOnce) {
     Variants ran;
     for (const Spec& spec :
          {Spec{type, 130, 200, 330}, Spec{.type = type, .m = 9, .n = 9, .k = 7, .a = kOddColumns, .beta = 1},
-          Spec{type, 9, 1, 200}, Spec{type, 11, 45, 1700}}) {
+          Spec{type, 9, 1, 300}, Spec{type, 9, 1, 200}, Spec{type, 11, 45, 1700}}) {
       const Case one(device_, spec);
       const kernels::Problem problem = one.problem();
       const std::vector<kernels::Tiling> tilings = kernels::Tilings(device_, {&problem, 1});

@@ -45,10 +45,10 @@ __device__ __forceinline__ void Pin(float (&sums)[kCount]) {
   for (float& sum : sums) cute::warpgroup_fence_operand(sum);
 }
 
-// `row` is the warp's first within the tile. `meanwhile()` is called once for each block, while its wgmmas run.
-template <DType kType, int kCount, typename Meanwhile>
+// `row` is the warp's first within the tile. `meanwhile` and `lastly` are as in Consume.
+template <DType kType, int kCount, typename Meanwhile, typename Lastly>
 __device__ __forceinline__ void SumTile(Ring& ring, const WgmmaParams& params, const Tile& tile, int row,
-                                        float (&sums)[kCount], Meanwhile meanwhile) {
+                                        float (&sums)[kCount], Meanwhile meanwhile, Lastly lastly) {
   const int a_offset = row / 64 * 64 * kBlockBytes;
   if constexpr (kType != DType::kF32) {
     Consume<kType>(
@@ -59,7 +59,7 @@ __device__ __forceinline__ void SumTile(Ring& ring, const WgmmaParams& params, c
           cute::warpgroup_commit_batch();
           cute::warpgroup_wait<1>();
         },
-        meanwhile);
+        meanwhile, lastly);
     Pin(sums);
   } else {
     // The tensor core truncates as it adds, so each block's products leave it: high * high while the two cross products
@@ -94,7 +94,7 @@ __device__ __forceinline__ void SumTile(Ring& ring, const WgmmaParams& params, c
           AddScaled(cross, scales, 1 / kLowPlaneScale, sums);
           Pin(sums);
         },
-        meanwhile);
+        meanwhile, lastly);
   }
 }
 
@@ -138,34 +138,36 @@ __global__ void __launch_bounds__(kTradesRegisters<kType, kCols> ? 384 : 512, 1)
     if (warp == 1 && cute::elect_one_sync()) ProduceB<kType, kCols>(ring, table, params);
   } else {
     if constexpr (kTradesRegisters<kType, kCols>) cutlass::arch::warpgroup_reg_alloc<232>();
+    constexpr bool kHasSpareRegisters = kTradesRegisters<kType, kCols> && kType != DType::kF32;
     const int row = (warp - 4) * 16;
     std::byte* staging = ring.data + ring.stages * ring.stage_bytes + (warp - 4) * WarpStagingBytes(kType);
     AwaitPreviousKernel();
     if constexpr (kType != DType::kF32 && kCols >= 64 && kCapacity == 1) {
       if (params.tma_store && !table.tasks[0].output.is_plain) {
         TmaStore<kCols, 0> store(params, table.tasks[0].output, staging);
-        ForEachTile<kCols>(table, params, [&](const Task&, const Tile& tile) {
+        ForEachTile<kCols, kHasSpareRegisters>(table, params, [&](const Task&, const Tile& tile, auto look_ahead) {
           const auto bias = store.FetchBias(tile);
           float sums[kCols / 2];
-          SumTile<kType>(ring, params, tile, row, sums, [] {});
+          SumTile<kType>(ring, params, tile, row, sums, [] {}, look_ahead);
           store.StoreLayer(tile, row, sums, bias);
         });
         return store.End();
       }
       if (params.tma_store) {
-        TmaStore<kCols, kTradesRegisters<kType, kCols> ? 4 : 0> store(params, table.tasks[0].output, staging);
-        ForEachTile<kCols>(table, params, [&](const Task&, const Tile& tile) {
+        TmaStore<kCols, kHasSpareRegisters ? 4 : 0> store(params, table.tasks[0].output, staging);
+        ForEachTile<kCols, kHasSpareRegisters>(table, params, [&](const Task&, const Tile& tile, auto look_ahead) {
           float sums[kCols / 2];
-          SumTile<kType>(ring, params, tile, row, sums, [&] { store.Continue(); });
-          store.Begin(tile, row, sums);
+          bool has_next = false;
+          SumTile<kType>(ring, params, tile, row, sums, [&] { store.Continue(); }, [&] { has_next = look_ahead(); });
+          store.Begin(tile, row, sums, has_next ? tile.blocks : 0);
         });
         return store.End();
       }
     }
-    ForEachTile<kCols>(table, params, [&](const Task& task, const Tile& tile) {
+    ForEachTile<kCols, kHasSpareRegisters>(table, params, [&](const Task& task, const Tile& tile, auto look_ahead) {
       float sums[1][kCols / 2];
       if constexpr (kType == DType::kF32) PrefetchColumns(task, tile);
-      SumTile<kType>(ring, params, tile, row, sums[0], [] {});
+      SumTile<kType>(ring, params, tile, row, sums[0], [] {}, look_ahead);
       StoreFragments<kType, 1, kCols / 8>(task, tile, row, 0, sums, staging);
     });
   }

@@ -38,14 +38,27 @@ struct Ring {
   }
 };
 
-// Calls `body(task, tile)` for each tile of this thread block.
-template <int kCols, typename TaskTable, typename Body>
+// Calls `body(task, tile, look_ahead)` for each tile of this thread block. `look_ahead()` says whether another follows.
+// Finding a tile takes hundreds of clocks. With kFindsEarly, which costs registers, `look_ahead` finds the next, and
+// `body` must call it once, when it has time to spare.
+template <int kCols, bool kFindsEarly = false, typename TaskTable, typename Body>
 __device__ __forceinline__ void ForEachTile(const TaskTable& table, const WgmmaParams& params, Body body) {
   const int shift = params.cluster - 1;
-  for (unsigned next = blockIdx.x >> shift; next < table.units(); next += gridDim.x >> shift) {
-    int unit = next;
-    const Task& task = table.Find(unit);
-    body(task, task.TileAt(unit, params.tile_rows, kCols, params.cluster, blockIdx.x & shift));
+  const unsigned step = gridDim.x >> shift;
+  const Task* task = nullptr;
+  Tile tile;
+  auto find = [&](int unit) {
+    task = &table.Find(unit);
+    tile = task->TileAt(unit, params.tile_rows, kCols, params.cluster, blockIdx.x & shift);
+  };
+  if (kFindsEarly) find(blockIdx.x >> shift);
+  for (unsigned unit = blockIdx.x >> shift; unit < table.units(); unit += step) {
+    if (!kFindsEarly) find(unit);
+    body(*task, Tile(tile), [&] {
+      const bool has_next = unit + step < table.units();
+      if (kFindsEarly && has_next) find(unit + step);
+      return has_next;
+    });
   }
 }
 
@@ -69,7 +82,7 @@ template <DType kType, int kCols, typename TaskTable>
 __device__ __forceinline__ void ProduceA(Ring ring, const TaskTable& table, const WgmmaParams& params) {
   if (table.tasks[0].packed_a == nullptr) cute::prefetch_tma_descriptor(&params.a_map);
   AwaitPreviousKernel();
-  ForEachTile<kCols>(table, params, [&](const Task& task, const Tile& tile) {
+  ForEachTile<kCols>(table, params, [&](const Task& task, const Tile& tile, auto) {
     if (kType != DType::kF32 && task.packed_a == nullptr) {
       const int box_bytes = min(params.tile_rows, task.m) * kBlockBytes;
       Produce(ring, params, tile, box_bytes, [&](std::byte* to, int block, uint64_t* barrier) {
@@ -123,7 +136,7 @@ __device__ __forceinline__ void LoadWeights(const std::byte* from, std::byte* to
 template <DType kType, int kCols, typename TaskTable>
 __device__ __forceinline__ void ProduceB(Ring ring, const TaskTable& table, const WgmmaParams& params) {
   const bool shared = params.cluster == 2;
-  ForEachTile<kCols>(table, params, [&](const Task& task, const Tile& tile) {
+  ForEachTile<kCols>(table, params, [&](const Task& task, const Tile& tile, auto) {
     const int first = shared ? blockIdx.x % 2 * (kCols / 2) : 0;
     const int bytes = min(tile.cols - first, shared ? kCols / 2 : kCols) * kBlockBytes;
     const PackedLayout layout{kType, task.n, task.k};
@@ -145,11 +158,12 @@ __device__ __forceinline__ void ProduceB(Ring ring, const TaskTable& table, cons
 // The lanes of each consumer warp that release a stage to their own producers. For f32 each has read scales from it.
 constexpr int ReleasingLanes(DType type) { return type == DType::kF32 ? 32 : 1; }
 
-// Calls `multiply(block_address, is_first)` and then `meanwhile()` for each block of a tile. `multiply` issues wgmmas.
-// For f32 it waits for them, and otherwise only for those of the block before.
-template <DType kType, typename Multiply, typename Meanwhile>
+// Calls `multiply(block_address, is_first)` and then `meanwhile()` for each block of a tile, and `lastly()` before the
+// last block is waited for. `multiply` issues wgmmas. For f32 it waits for them, and otherwise only for those of the
+// block before.
+template <DType kType, typename Multiply, typename Meanwhile, typename Lastly>
 __device__ __forceinline__ void Consume(Ring& ring, const WgmmaParams& params, const Tile& tile, Multiply multiply,
-                                        Meanwhile meanwhile) {
+                                        Meanwhile meanwhile, Lastly lastly) {
   const int lane = FreshLane();
   int held = 0;
   auto release = [&] {
@@ -176,6 +190,7 @@ __device__ __forceinline__ void Consume(Ring& ring, const WgmmaParams& params, c
     address += ring.block_bytes;
     --left_in_stage;
   }
+  lastly();
   cute::warpgroup_wait<0>();
   release();
 }

@@ -17,8 +17,9 @@ class TmaStore {
   __device__ __forceinline__ TmaStore(const WgmmaParams& params, const Output& output, std::byte* staging)
       : params_(params), output_(output), staging_(staging) {}
 
-  // For a plain output. The warp's rows start at `row` within `tile`.
-  __device__ __forceinline__ void Begin(const Tile& tile, int row, const float (&sums)[kCols / 2]) {
+  // For a plain output. The warp's rows start at `row` within `tile`. Continue will be called `chances` times before
+  // the next Begin or End. With enough of those, the next tile need not wait for the staging to be filled.
+  __device__ __forceinline__ void Begin(const Tile& tile, int row, const float (&sums)[kCols / 2], int chances) {
     while (waiting_ > 0) Continue();
     if (row >= tile.rows) return;
     row_ = tile.row + row;
@@ -27,18 +28,17 @@ class TmaStore {
     WithElementType<float>(output_.d.type, [&]<typename T>(T) {
       constexpr int kBoxCols = kBlockBytes / sizeof(T);
       constexpr int kBoxes = kCols / kBoxCols;
-      constexpr int kAtOnce = std::max(std::min(2, kBoxes), kBoxes - kMostHeld);
+      constexpr int kFirstHeld = std::max(0, kBoxes - kMostHeld);
+      constexpr int kMostAtOnce = std::max(std::min(2, kBoxes), kFirstHeld);
+      const int at_once = chances < kMostHeld ? kMostAtOnce : kFirstHeld;
       const int boxes = CeilDiv(tile.cols, kBoxCols);
-      waiting_ = kAtOnce < kBoxes ? max(0, boxes - kAtOnce) : 0;
-      next_held_ = 0;
+      waiting_ = kMostHeld > 0 ? max(0, boxes - at_once) : 0;
+      next_held_ = at_once - kFirstHeld;
 #pragma unroll
       for (int index = 0; index < kBoxes; ++index) {
         const Box box = Pack<T>([&](int i) { return Finish(sums[index * kBoxCols / 2 + i], alpha); });
-        if (index >= kAtOnce) {
-          held_[index - kAtOnce] = box;
-        } else if (index < boxes) {
-          Put(box, std::is_same_v<T, float>);
-        }
+        if (index >= kFirstHeld) held_[index - kFirstHeld] = box;
+        if (index < kMostAtOnce && index < min(at_once, boxes)) Put(box, std::is_same_v<T, float>);
       }
     });
   }

@@ -97,6 +97,10 @@ TEST_P(TilingsTest, SeveralTilesForEachThreadBlock) {
   for (const DType type : {DType::kF16, DType::kF32}) {
     ExpectRightUnderEveryTiling(Case(device_, {type, 2700, 2296, 200}));
   }
+  // Results wait in registers while the next tile is multiplied. How many do depends on their type and on K.
+  for (const auto& [k, output] : {std::pair{72, DType::kF16}, {72, DType::kF32}, {328, DType::kF32}}) {
+    ExpectRightUnderEveryTiling(Case(device_, {.type = DType::kF16, .m = 2700, .n = 2296, .k = k, .output = output}));
+  }
 }
 
 TEST_P(TilingsTest, RandomShapesOrdersAndAlignments) {

@@ -1,7 +1,7 @@
 // Decides when a thread should poll for its next call instead of sleeping. It has no clock, and is not thread-safe.
 //
 // Waking a thread takes about as long as a small product does. So one that gets all of the server's calls, each soon
-// after the last, stays awake for the next. Only one thread can be in that position, which bounds the cost to a core.
+// after the last, polls for the next. Only one thread can be in that position, which bounds the cost to a core.
 #pragma once
 
 #include <cstdint>

@@ -45,18 +45,24 @@ class LifecycleTest : public Served {
 };
 
 TEST_F(LifecycleTest, ExpiredAndCancelledRequestsAreAnsweredAndLaunchNothing) {
+  // A client whose deadline passes cancels its call, and the server may see either first.
+  auto abandoned = [this] {
+    return Metric(R"(requests_total{code="DEADLINE_EXCEEDED",method="Multiply"})") +
+           Metric(R"(requests_total{code="CANCELLED",method="Multiply"})");
+  };
   std::vector<Answer> stalled = Stall();
   EXPECT_EQ(Call(small_, absl::Milliseconds(200)).status().code(), kDeadlineExceeded);
-  AwaitMetric("queue_depth", 1);
+  EXPECT_TRUE(Eventually([&] { return abandoned() == 1; }));
+  EXPECT_EQ(Metric("queue_depth"), 0);
 
   grpc::ClientContext context;
   v1::MultiplyResponse response;
   auto cancelled = std::async(std::launch::async, [&] { return stub_->Multiply(&context, small_, &response); });
-  AwaitMetric("queue_depth", 2);
+  AwaitMetric("queue_depth", 1);
   context.TryCancel();
   EXPECT_EQ(cancelled.get().error_code(), grpc::CANCELLED);
-  // Later calls on the connection show that the cancellation has arrived.
-  for (int i = 0; i < 20; ++i) EXPECT_EQ(Call({}).status().code(), kInvalidArgument);
+  EXPECT_TRUE(Eventually([&] { return abandoned() == 2; }));
+  EXPECT_EQ(Metric("queue_depth"), 0);
 
   Release(stalled);
   AwaitMetric("staging_used_bytes", 0);

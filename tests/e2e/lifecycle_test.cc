@@ -52,8 +52,8 @@ TEST_F(LifecycleTest, ExpiredAndCancelledRequestsAreAnsweredAndLaunchNothing) {
   };
   std::vector<Answer> stalled = Stall();
   EXPECT_EQ(Call(small_, absl::Milliseconds(200)).status().code(), kDeadlineExceeded);
+  AwaitMetric("queue_depth", 0);
   EXPECT_TRUE(Eventually([&] { return abandoned() == 1; }));
-  EXPECT_EQ(Metric("queue_depth"), 0);
 
   grpc::ClientContext context;
   v1::MultiplyResponse response;
@@ -61,8 +61,9 @@ TEST_F(LifecycleTest, ExpiredAndCancelledRequestsAreAnsweredAndLaunchNothing) {
   AwaitMetric("queue_depth", 1);
   context.TryCancel();
   EXPECT_EQ(cancelled.get().error_code(), grpc::CANCELLED);
+  for (int i = 0; i < 20; ++i) EXPECT_EQ(Call({}).status().code(), kInvalidArgument);
+  AwaitMetric("queue_depth", 0);
   EXPECT_TRUE(Eventually([&] { return abandoned() == 2; }));
-  EXPECT_EQ(Metric("queue_depth"), 0);
 
   Release(stalled);
   AwaitMetric("staging_used_bytes", 0);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <optional>
 #include <ranges>
 #include <utility>
@@ -17,6 +18,8 @@ constexpr int64_t kDeviceBytesPerByte = 64;
 constexpr int64_t kPieceCost = 1024;
 // Shares of the engine, for each Priority. None is zero, so that none starves.
 constexpr std::array<double, 3> kShares = {1, 8, 64};
+
+double ShareOf(Priority priority) { return kShares[static_cast<int>(priority)]; }
 
 bool IsNearlyOutOfTime(const Job& job, absl::Time now) {
   return job.deadline != absl::InfiniteFuture() && now - job.arrival > 3 * (job.deadline - now);
@@ -61,7 +64,7 @@ Piece Batcher::NextPiece(Job* job) const {
 
 void Batcher::Schedule(const FlowKey& key, std::deque<Job*>& jobs) {
   const auto cost = static_cast<double>(Cost(*jobs.front(), NextPiece(jobs.front()).rows));
-  turns_.push({virtual_time_ + cost / kShares[static_cast<int>(std::get<Priority>(key))], key, &jobs});
+  turns_[std::get<bool>(key)].push({virtual_time_ + cost / ShareOf(std::get<Priority>(key)), key, &jobs});
 }
 
 bool Batcher::IsSmall(const Job& job) const {
@@ -69,9 +72,14 @@ bool Batcher::IsSmall(const Job& job) const {
          (!IsHeavy(job) && Cost(job, job.d.first.rows) <= limits_.small_job_cost / job.d.count);
 }
 
+bool Batcher::IsSmallNext() const {
+  const auto& [large, small] = turns_;
+  return large.empty() || (!small.empty() && small.top().due <= large.top().due);
+}
+
 bool Batcher::IsGatheringForHeavyJob() const {
-  if (turns_.empty()) return false;
-  Job* const next = turns_.top().jobs->front();
+  if (IsSmallNext()) return false;
+  Job* const next = turns_[0].top().jobs->front();
   return IsHeavy(*next) && next->d.count == 1 && Cost(*next, next->d.first.rows) < BatchCost(*next) / (2 * waiting_);
 }
 
@@ -86,26 +94,27 @@ void Batcher::Add(Job* job) {
 }
 
 void Batcher::Sweep(absl::Time now, const absl::Status& failure, std::vector<Ending>& endings) {
-  for (auto turns = std::exchange(turns_, {}); !turns.empty(); turns.pop()) {
-    const Turn& turn = turns.top();
-    waiting_ -= static_cast<int64_t>(std::erase_if(*turn.jobs, [&](Job* job) {
-      job->status_.Update(job->CheckWanted(now));
-      job->status_.Update(failure);
-      if (job->status_.ok()) return false;
-      Release(job, endings);
-      return true;
-    }));
-    if (turn.jobs->empty()) {
-      flows_.erase(turn.key);
-    } else {
-      turns_.push(turn);
+  for (Turns& kept : turns_) {
+    for (Turns turns = std::exchange(kept, {}); !turns.empty(); turns.pop()) {
+      const Turn& turn = turns.top();
+      waiting_ -= static_cast<int64_t>(std::erase_if(*turn.jobs, [&](Job* job) {
+        job->status_.Update(job->CheckWanted(now));
+        job->status_.Update(failure);
+        if (job->status_.ok()) return false;
+        Release(job, endings);
+        return true;
+      }));
+      if (turn.jobs->empty()) {
+        flows_.erase(turn.key);
+      } else {
+        kept.push(turn);
+      }
     }
   }
 }
 
 void Batcher::Take(absl::Time now, std::vector<Piece>& batch, std::vector<Ending>& endings) {
   int64_t total_cost = 0;
-  bool small_batch = false;
   // Under steady overload a quarter of the waiting jobs are fresh. After a burst, which may still finish, few are.
   auto is_overloaded = [&, known = std::optional<bool>()](const Job& stale) mutable {
     if (known) return *known;
@@ -117,8 +126,15 @@ void Batcher::Take(absl::Time now, std::vector<Piece>& batch, std::vector<Ending
     }
     return known.emplace(8 * fresh >= waiting_);
   };
-  while (!turns_.empty() && batch.size() < limits_.batch_pieces) {
-    const Turn turn = turns_.top();
+  // The batch goes on past the turns of the other size, by no more than one batch of theirs makes up for.
+  const bool small = IsSmallNext();
+  Turns& turns = turns_[small];
+  const Turns& others = turns_[!small];
+  const double horizon = others.empty() ? std::numeric_limits<double>::infinity()
+                                        : others.top().due + static_cast<double>(limits_.batch_cost) /
+                                                                 ShareOf(std::get<Priority>(others.top().key));
+  while (!turns.empty() && turns.top().due <= horizon && batch.size() < limits_.batch_pieces) {
+    const Turn turn = turns.top();
     Job* job = turn.jobs->front();
     job->status_.Update(job->CheckWanted(now));
     if (job->status_.ok() && IsNearlyOutOfTime(*job, now) && job->next_row_ == 0 && is_overloaded(*job)) {
@@ -127,16 +143,14 @@ void Batcher::Take(absl::Time now, std::vector<Piece>& batch, std::vector<Ending
 
     const Piece piece = NextPiece(job);
     if (job->status_.ok() && piece.rows > 0) {
-      const bool small = std::get<bool>(turn.key);
       total_cost += Cost(*job, piece.rows);
-      if (!batch.empty() && (small != small_batch || total_cost > BatchCost(*batch[0].job))) break;
-      small_batch = small;
+      if (!batch.empty() && total_cost > BatchCost(*batch[0].job)) break;
       batch.push_back(piece);
       job->next_row_ += piece.rows;
       ++job->holders_;
     }
     virtual_time_ = turn.due;
-    turns_.pop();
+    turns.pop();
     if (!job->status_.ok() || job->next_row_ == job->total_rows()) {
       turn.jobs->pop_front();
       --waiting_;
@@ -148,7 +162,8 @@ void Batcher::Take(absl::Time now, std::vector<Piece>& batch, std::vector<Ending
       Schedule(turn.key, *turn.jobs);
     }
   }
-  if (turns_.empty()) virtual_time_ = 0;
+  if (!others.empty()) virtual_time_ = std::min(virtual_time_, others.top().due);
+  if (waiting_ == 0) virtual_time_ = 0;
 }
 
 void Batcher::Return(const Piece& piece, const absl::Status& status, std::vector<Ending>& endings) {

@@ -8,6 +8,7 @@
 // So one that has waited for most of its time gives way to fresh jobs behind it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <queue>
@@ -80,18 +81,20 @@ class Batcher {
     std::deque<Job*>* jobs;
     bool operator<(const Turn& other) const { return due > other.due; }
   };
+  using Turns = std::priority_queue<Turn>;
 
   static void Price(Job& job);
   static int64_t Cost(const Job& job, int64_t rows) { return job.piece_cost_ + rows * job.row_cost_; }
   // A pass over very large weights takes about as long for one row as for hundreds, so their batches are larger.
   int64_t BatchCost(const Job& job) const { return limits_.batch_cost + job.pass_cost_; }
   Piece NextPiece(Job* job) const;
+  bool IsSmallNext() const;
   void Schedule(const FlowKey& key, std::deque<Job*>& jobs);
   static void Release(Job* job, std::vector<Ending>& endings);
 
   Limits limits_;
   absl::node_hash_map<FlowKey, std::deque<Job*>> flows_;
-  std::priority_queue<Turn> turns_;
+  std::array<Turns, 2> turns_;  // Of large jobs, and of small ones.
   double virtual_time_ = 0;
   int64_t waiting_ = 0;
 };

@@ -98,6 +98,38 @@ TEST_F(BatcherTest, SmallJobsPassLargeOnesAndRideAlone) {
   EXPECT_EQ(batch[0].job, &small);
 }
 
+TEST_F(BatcherTest, SmallAndLargeJobsThatTakeTurnsStillFillTheirBatches) {
+  for (int i = 0; i < 100; ++i) {
+    Add(10, 1);
+    Add(20, 2);
+  }
+  std::map<ClientId, int64_t> rows;
+  for (int i = 0; i < 10; ++i) {
+    const std::vector<Piece> batch = Take();
+    EXPECT_GE(batch.size(), 6);
+    for (const Piece& piece : batch) {
+      EXPECT_EQ(piece.rows, batch[0].rows);
+      rows[piece.job->client] += piece.rows;
+    }
+  }
+  EXPECT_NEAR(rows[1], rows[2], 128);
+}
+
+TEST_F(BatcherTest, JobsOfLowPriorityGainNoShareByRidingWithUrgentOnes) {
+  Add(1000000, 1);
+  for (int i = 0; i < 10000; ++i) Add(10, 2, Priority::kLow);
+  std::map<Priority, int64_t> rows;
+  for (int i = 0; i < 400; ++i) {
+    Add(1, 3, Priority::kHigh);
+    for (int take = 0; take < 2; ++take) {
+      for (const Piece& piece : Take()) rows[piece.job->priority] += piece.rows;
+    }
+  }
+  EXPECT_EQ(rows[Priority::kHigh], 400);
+  // The fixed work of a piece adds 2% to the cost of ten rows.
+  EXPECT_NEAR(1.0 * rows[Priority::kNormal] / rows[Priority::kLow], 8.16, 0.1);
+}
+
 TEST_F(BatcherTest, AStreamOfSmallJobsDoesNotStarveALargeOne) {
   const TestJob& large = Add(1000, 1);
   for (int i = 0; i < 2000 && (endings_.empty() || endings_.back().job != &large); ++i) {

@@ -50,7 +50,10 @@ struct PlainCosts {
   double issue_tile;  // How long a warp keeps its SM from other work.
   double issue_depth_step;
   double sector;
-  double resident;  // Tiles that an SM works on at once.
+  double resident;        // Tiles that an SM works on at once.
+  double trip;            // The latency of the loads that a dot thread has in flight together.
+  double trade;           // An element that goes to another lane, as a share of a load.
+  double crowded_sector;  // From the L2, while all SMs load.
 };
 
 struct FewRowsCosts {
@@ -81,9 +84,9 @@ inline constexpr CostModel kFittedCosts = {
     .any_layout_f32 = {3400, 870, 670, 170, 380, 1.7, 0.93},
     .shared = {170, 270, 52, 75, 41, 2100, 760, 2000, 1700, 2.4},
     .reduce = {4000, 150},
-    .shallow = {1800, 31, 31, 2.4, 110, 0.64, 1.7, 5.5},
-    .dot = {1200, 1300, 0, 35, 0, 5.4, 0.81, 1.1},
-    .short_dot = {1900, 1300, 7.8, 0, 39, 2.8, 0, 1.2},
+    .shallow = {1800, 31, 31, 2.4, 110, 0.64, 1.7, 5.5, 0, 0, 0},
+    .dot = {15, 1800, 0, 15, 120, 1.9, 0.61, 2.3, 680, 0.59, 1.1},
+    .short_dot = {1900, 1300, 7.8, 0, 39, 2.8, 0, 1.2, 0, 0, 0},
     .few_rows = {84, 1700, 1800, 2, 0, 8.2, 120, 120, 0.7},
     .few_rows_f32 = {0, 2600, 3800, 1.7, 1.5, 62, 22, 0, 0},
 };

@@ -31,7 +31,8 @@ __global__ void __launch_bounds__(kDotThreads, 2) Dot(const __grid_constant__ Ta
   constexpr int kEach = kDotTiles[kVariant].each;
   constexpr int kTeam = kDotTiles[kVariant].team();
   constexpr int kTeams = kDotThreads / kTeam;  // A thread has this many chains of each of its sums.
-  __shared__ float partial[kCols][kRows * kTeam];
+  extern __shared__ __align__(1024) std::byte shared[];
+  auto* const partial = reinterpret_cast<float (*)[kRows * kTeam]>(shared);  // For each column.
   LetNextKernelStartIfSmall();
   int unit = blockIdx.x;
   const Task& task = table.Find(unit);
@@ -92,11 +93,12 @@ __global__ void __launch_bounds__(kDotThreads, 2) Dot(const __grid_constant__ Ta
     // Checking a load against the end costs more than the load, so only the last ones are, and few of those if that
     // will do.
     constexpr int kFew = std::min(8, kLoads);
-    for (; k + (kLoads - 1) * kTeam < end; k += kLoads * kTeam)
+    constexpr unsigned kInStep = kEach > 1 ? 31 : 0;  // Lanes that trade elements take the same branches.
+    for (; (k | kInStep) + (kLoads - 1) * kTeam < end; k += kLoads * kTeam)
       add(std::integral_constant<int, kLoads>(), kLoads * kTeam);
-    if (k + kFew * kTeam < end) {
+    if ((k & ~kInStep) + kFew * kTeam < end) {
       if constexpr (kLoads > kFew) add(std::integral_constant<int, kLoads>(), end - k);
-    } else if (k < end) {
+    } else if ((k & ~kInStep) < end) {
       add(std::integral_constant<int, kFew>(), end - k);
     }
 #pragma unroll

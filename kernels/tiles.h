@@ -136,9 +136,12 @@ struct DotTile {
   bool is_short = false;
 
   constexpr int team() const { return kDotThreads * each / rows; }  // The threads of a row.
+  constexpr int shared_bytes() const { return rows * cols * team() * static_cast<int>(sizeof(float)); }
 };
-inline constexpr std::array kDotTiles = {DotTile{1, 1, 32},   DotTile{8, 1, 32},          DotTile{32, 1, 32},
-                                         DotTile{1, 4, 16},   DotTile{8, 4, 8},           DotTile{8, 1, 8, 8},
-                                         DotTile{8, 4, 4, 8}, DotTile{32, 8, 32, 1, true}};
+inline constexpr std::array kDotTiles = {
+    DotTile{1, 1, 32},   DotTile{8, 1, 32},   DotTile{16, 1, 32},          DotTile{32, 1, 32},
+    DotTile{1, 4, 16},   DotTile{8, 1, 8, 8}, DotTile{4, 4, 8, 4},         DotTile{8, 4, 4, 8},
+    DotTile{4, 8, 4, 4}, DotTile{8, 8, 2, 8}, DotTile{32, 8, 32, 1, true},
+};
 
 }  // namespace gemmserve::kernels

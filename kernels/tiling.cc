@@ -130,8 +130,9 @@ void AddShallow(const Problem& first, std::vector<Tiling>& tilings) {
 
 void AddDot(const Traits& traits, std::vector<Tiling>& tilings) {
   for (int variant = 0; variant < std::ssize(kDotTiles); ++variant) {
-    if (kDotTiles[variant].is_short && traits.most_depth > kDotThreads) continue;
-    tilings.push_back({Kernel::kDot, variant, kDotTiles[variant].rows, kDotTiles[variant].cols, kDotThreads});
+    const DotTile& tile = kDotTiles[variant];
+    if (tile.is_short && traits.most_depth > kDotThreads) continue;
+    tilings.push_back({Kernel::kDot, variant, tile.rows, tile.cols, kDotThreads, tile.shared_bytes()});
   }
 }
 

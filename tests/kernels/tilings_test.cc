@@ -48,6 +48,7 @@ TEST_P(TilingsTest, EveryKernelAlone) {
     RunGroup({{type, 200, 145, 29}}, ran);
     RunGroup({{type, 50, 7, 700}}, ran);
     RunGroup({{type, 50, 7, 256}}, ran);
+    RunGroup({{.type = type, .m = 43, .n = 7, .k = 2317, .a = kOddColumns}}, ran);
     RunGroup({{type, 50, 1, 100}}, ran);
     RunGroup({{.type = type, .m = 45, .n = 1, .k = 20001, .output = SumType(type), .a = kOddColumns}}, ran);
     EXPECT_EQ(ran, Compiled(type)) << Name(type);

@@ -31,6 +31,7 @@ __global__ void __launch_bounds__(kDotThreads, 2) Dot(const __grid_constant__ Ta
   constexpr int kEach = kDotTiles[kVariant].each;
   constexpr int kTeam = kDotTiles[kVariant].team();
   constexpr int kTeams = kDotThreads / kTeam;  // A thread has this many chains of each of its sums.
+  static_assert(kEach == 1 || kEach == kRows, "lanes that trade elements must be neighbours in one team");
   extern __shared__ __align__(1024) std::byte shared[];
   auto* const partial = reinterpret_cast<float (*)[kRows * kTeam]>(shared);  // For each column.
   LetNextKernelStartIfSmall();

@@ -19,7 +19,10 @@ constexpr int64_t kPieceCost = 1024;
 // Shares of the engine, for each Priority. None is zero, so that none starves.
 constexpr std::array<double, 3> kShares = {1, 8, 64};
 
-double ShareOf(Priority priority) { return kShares[static_cast<int>(priority)]; }
+// The virtual time that work of this cost takes.
+double VirtualDuration(int64_t cost, Priority priority) {
+  return static_cast<double>(cost) / kShares[std::to_underlying(priority)];
+}
 
 bool IsNearlyOutOfTime(const Job& job, absl::Time now) {
   return job.deadline != absl::InfiniteFuture() && now - job.arrival > 3 * (job.deadline - now);
@@ -63,8 +66,8 @@ Piece Batcher::NextPiece(Job* job) const {
 }
 
 void Batcher::Schedule(const FlowKey& key, std::deque<Job*>& jobs) {
-  const auto cost = static_cast<double>(Cost(*jobs.front(), NextPiece(jobs.front()).rows));
-  turns_[std::get<bool>(key)].push({virtual_time_ + cost / ShareOf(std::get<Priority>(key)), key, &jobs});
+  const int64_t cost = Cost(*jobs.front(), NextPiece(jobs.front()).rows);
+  turns_[std::get<bool>(key)].push({virtual_time_ + VirtualDuration(cost, std::get<Priority>(key)), key, &jobs});
 }
 
 bool Batcher::IsSmall(const Job& job) const {
@@ -130,9 +133,9 @@ void Batcher::Take(absl::Time now, std::vector<Piece>& batch, std::vector<Ending
   const bool small = IsSmallNext();
   Turns& turns = turns_[small];
   const Turns& others = turns_[!small];
-  const double horizon = others.empty() ? std::numeric_limits<double>::infinity()
-                                        : others.top().due + static_cast<double>(limits_.batch_cost) /
-                                                                 ShareOf(std::get<Priority>(others.top().key));
+  const double horizon =
+      others.empty() ? std::numeric_limits<double>::infinity()
+                     : others.top().due + VirtualDuration(limits_.batch_cost, std::get<Priority>(others.top().key));
   while (!turns.empty() && turns.top().due <= horizon && batch.size() < limits_.batch_pieces) {
     const Turn turn = turns.top();
     Job* job = turn.jobs->front();
